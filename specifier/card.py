@@ -58,6 +58,10 @@ class Requirement:
     # The heading and the list items that it stands under.
     context: str
     text: str
+    # The id and the heading of each section that it lies in, outermost first. An id is the heading's line, as in "S40".
+    sections: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    # How it was quoted in earlier editions of the document, before it was moved or renumbered.
+    former_quotes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def quote(self) -> str:
@@ -85,14 +89,17 @@ class Card:
     siblings: tuple[Sibling, ...] = ()
     # Set if the card is a requirements document, or has a share of one.
     requirements: tuple[Requirement, ...] = ()
-    # Outlines and excerpts of the repository's files that the card most likely concerns.
+    # Excerpts of the repository's files that the card most likely concerns, and the best of them for a short context.
     code: str = ""
+    less_code: str = ""
     # Each path that the repository tracks, and whether a model may be told of it. None if there is no repository.
     tracked: Mapping[str, bool] | None = field(default=None, repr=False, compare=False)
     # Each is set if that text is an outsider's, or derived from one's. `wholes` and `siblings` come fenced already.
     title_source: Source | None = None
     body_source: Source | None = None
     originals_source: Source | None = None
+    # What an investigation of the bug has found. It comes fenced.
+    investigation: str = ""
 
     @property
     def fenced(self) -> "Card":

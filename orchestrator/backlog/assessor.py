@@ -1,6 +1,7 @@
 """Assesses a backlog: gathers what the board says of each card, asks a model about several, and stores the result."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -26,17 +27,20 @@ from orchestrator.backlog.records import is_cancelling_label, labelled_priority
 from orchestrator.board.board import Board
 from orchestrator.board.card import read_card
 from orchestrator.board.editing import priority_is_set
+from orchestrator.board.investigations import evidence_on, is_outdated
 from orchestrator.board.outsiders import Reader, displayed, source_of
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
+from orchestrator.domain.investigation import Finding
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import TriagoError
-from orchestrator.domain.task import Status, Task
+from orchestrator.domain.task import Author, Role, Status, Task
 from orchestrator.llm.connection import Connection, map_concurrently
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Failure, Progress
 from orchestrator.planning import attempts
 from orchestrator.planning.askers import Asker, Automation
+from orchestrator.planning.context import Excerpts
 from orchestrator.search.cards import likely_tags, related_cards
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for
@@ -47,6 +51,12 @@ _PRECEDENTS = 5
 _MOST_MENTIONED = 10
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,18})")
 _EXCERPT_CHARACTERS = 300
+_STANDINGS = {
+    Role.PERSON: "a person of the project",
+    Role.AGENT: "an agent",
+    Role.OUTSIDER: "an outsider",
+    Role.DERIVED: "an agent",
+}
 
 
 @dataclass(frozen=True)
@@ -75,12 +85,13 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
     related = related_cards(store, task, similarity=similarity, limit=_PRECEDENTS)
     near = {other.id: other for other in [*named.values(), *(one.task for one in related)]}
     originals = _possible_originals(store, task, near.values(), stated_as(DUPLICATES))
-    inferred = Assessment(tags=list(filter(is_topic, likely_tags(store, task, similarity=similarity))))
+    likely = list(filter(is_topic, likely_tags(store, task, similarity=similarity)))
+    inferred = replace(_as_investigated(store, task), tags=likely)
     claims = [(other, "It is said to be a duplicate of") for other in stated_as(DUPLICATES)]
     claims += [(one.task.id, "Its words are much like those of") for one in related if one.likely_duplicate]
     if claim := next((claim for claim in claims if claim[0] in originals), None):
         reason = f"{claim[1]} “{near[claim[0]].title}”."
-        inferred = replace(inferred, verdict=Verdict.DUPLICATE, duplicate_of=claim[0], reason=reason)
+        inferred = replace(inferred, verdict=Verdict.DUPLICATE, duplicate_of=claim[0], reason=reason, questions=())
     stated = Assessment(priority=labelled_priority(tags), waits_for=stated_as(WAITS_FOR), blocks=stated_as(BLOCKS))
     label = next(filter(is_cancelling_label, tags), "")
     if inferred.duplicate_of and "duplicate" in label.casefold():
@@ -89,8 +100,30 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
     elif label:
         stated = replace(stated, verdict=Verdict.DECLINE, reason=f"It has the tag {label}.")
     precedents = tuple(_precedent(store, other, other.id in originals) for other in near.values())
-    case = Case(task.id, card, _settings(store, task), task.priority, precedents)
+    case = Case(task.id, card, _settings(store, task), task.priority, precedents, _commenters(store, task))
     return Evidence(task, basis, stated, inferred, case)
+
+
+def _as_investigated(store: Store, task: Task) -> Assessment:
+    if not (found := evidence_on(store, task.id)):
+        return Assessment()
+    if found.outcome == Finding.REPRODUCED:
+        return Assessment(Verdict.READY, f"It is reproduced, by {', '.join(found.paths)}.")
+    # A later comment may have answered the questions.
+    if is_outdated(store, found):
+        return Assessment()
+    return Assessment(Verdict.NEEDS_INFORMATION, f"It was not reproduced. {found.reason}", list(found.questions))
+
+
+def _commenters(store: Store, task: Task) -> tuple[str, ...]:
+    """Each comment's author, by the role that was stored. A name proves nothing, and is shown inside the tags."""
+    reporter = store.authors.of(task).body
+    # An import gives one of these names to whoever it does not know.
+    mark = "" if reporter.name in ("", "import") else ", who wrote the card"
+    return tuple(
+        _STANDINGS[one.role] + (mark if Author(one.author, one.role) == reporter else "")
+        for one in store.comments.without_notes(task.id)
+    )
 
 
 def _cards_named(store: Store, task: Task, ids: Iterable[str]) -> dict[str, Task]:
@@ -139,7 +172,8 @@ def _precedent(store: Store, task: Task, may_be_original: bool) -> SimilarCard:
         _settings(store, task),
         f"split into {len(tasks)} tasks" if (tasks := store.parts.subtasks(task.id)) else "",
     ]
-    start = displayed(task.body or "", authors.body)[: 4 * _EXCERPT_CHARACTERS]
+    # The start of its text is for telling whether a card duplicates it. Otherwise its title is enough.
+    start = displayed(task.body or "", authors.body)[: 4 * _EXCERPT_CHARACTERS] if may_be_original else ""
     excerpt = reader.fence(shorten(start, _EXCERPT_CHARACTERS, placeholder=" …"), source_of(authors.body))
     decision = "; ".join(filter(None, parts))
     return SimilarCard(task.id, reader.title(task), excerpt, decision, task.priority, may_be_original)
@@ -154,6 +188,9 @@ def _settings(store: Store, task: Task) -> str:
 _CARDS_IN_A_REQUEST = 8
 _CHARACTERS_IN_A_REQUEST = 24_000
 _TAGS_OFFERED = 100
+_CODE_CHARACTERS = 10_000
+# A small model reads slowly, and loses the card in more.
+_CODE_CHARACTERS_IF_SMALL = 1500
 # After one of these, the other cards would fail in the same way.
 _HOPELESS = ("auth", "billing", "no_model", "unreachable")
 
@@ -176,6 +213,7 @@ class Assessor:
     # For each card that the model gave no opinion on: why.
     errors: dict[str, str] = field(default_factory=dict)
     _hopeless: str = ""
+    _searching: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self, tasks: Sequence[Task]) -> None:
         unasked = []
@@ -190,7 +228,8 @@ class Assessor:
         label = self.connection.endpoint.label
         if len(batches) > 1:
             self.progress.notice(f"Asking {label} about {len(unasked):,} cards, in {len(batches):,} requests.")
-        list(map_concurrently(self.connection, partial(self._assess_batch, self.connection), batches))
+        assess_batch = partial(self._assess_batch, self.connection, Excerpts(self.board))
+        list(map_concurrently(self.connection, assess_batch, batches))
         self._asker(self.connection).note_calls(self.calls)
 
     def _asker(self, connection: Connection) -> Asker:
@@ -208,12 +247,20 @@ class Assessor:
             return None
         card = gather(store, task, self.similarity)
         if self.fresh or not is_decided:
-            paid = Assessment.of(current).opinion if current else None
-            self._store(store, card, Opinion.model_validate(paid) if paid else None, current.model if current else None)
+            paid = Assessment.of(current) if current else Assessment()
+            opinion = Opinion.model_validate(paid.opinion) if paid.opinion else None
+            self._store(store, card, opinion, current.model if current else None, paid.by_small_model)
         return card if wants_opinion else None
 
-    def _assess_batch(self, connection: Connection, cards: list[Evidence]) -> None:
+    def _assess_batch(self, connection: Connection, excerpts: Excerpts, cards: list[Evidence]) -> None:
         with self.board.write() as store, ExitStack() as releases:
+            if not self._hopeless:
+                room = _CODE_CHARACTERS_IF_SMALL if connection.endpoint.small else _CODE_CHARACTERS
+                with self._searching:
+                    cards = [
+                        replace(card, case=replace(card.case, code=excerpts.of(store, card.task, room)))
+                        for card in cards
+                    ]
             leases = {}
             for card in cards:
                 try:
@@ -262,27 +309,36 @@ class Assessor:
             self.errors |= {card.task.id: str(error) for card in cards}
         else:
             for card in cards:
-                self._store(store, card, opinions[card.task.id], connection.endpoint.label)
+                self._store(store, card, opinions[card.task.id], connection.endpoint.label, model.small)
         finally:
             self.calls += ledger.calls
 
-    def _store(self, store: Store, card: Evidence, opinion: Opinion | None, model: str | None) -> None:
+    def _store(self, store: Store, card: Evidence, opinion: Opinion | None, model: str | None, is_small: bool) -> None:
         with store.transaction():
             task = store.tasks.get(card.task.id)
-            found = _only_news(store, task, _weighed(card, opinion))
+            found = replace(_only_news(store, task, _weighed(card, opinion)), by_small_model=is_small)
             record_assessment(store, task, found, card.basis, model, self.author)
 
 
 def _batches(cards: Sequence[Evidence], most: int) -> Iterator[list[Evidence]]:
     """A long card gets a request to itself, since no card is cut."""
     batch: list[Evidence] = []
-    for card in cards:
+    for card in _related_together(cards):
         characters = sum(len(one.case.card.all_words) for one in [*batch, card])
         if batch and (len(batch) == most or characters > _CHARACTERS_IN_A_REQUEST):
             yield batch
             batch = []
         batch.append(card)
     yield batch
+
+
+def _related_together(cards: Sequence[Evidence]) -> Iterator[Evidence]:
+    """Each card is followed by its near cards. In one request, they need not be described a second time."""
+    left = {card.task.id: card for card in cards}
+    for card in cards:
+        if card.task.id in left:
+            group = [card.task.id, *(one.id for one in card.case.precedents)]
+            yield from (left.pop(task_id) for task_id in group if task_id in left)
 
 
 def _weighed(evidence: Evidence, opinion: Opinion | None) -> Assessment:
@@ -301,12 +357,14 @@ def _weighed(evidence: Evidence, opinion: Opinion | None) -> Assessment:
             opinion.tags,
             opinion.assignee or None,
             opinion.waits_for,
+            risk=opinion.risk,
+            is_bug=opinion.is_bug,
+            citations=opinion.citations,
             opinion=opinion.model_dump(),
         )
     if stated.verdict:
-        found = replace(
-            found, verdict=stated.verdict, reason=stated.reason, duplicate_of=stated.duplicate_of, questions=()
-        )
+        found = replace(found, verdict=stated.verdict, reason=stated.reason, duplicate_of=stated.duplicate_of)
+        found = replace(found, questions=(), citations=())
     priority = found.priority if stated.priority is None else stated.priority
     return replace(found, priority=priority, waits_for=[*stated.waits_for, *found.waits_for], blocks=stated.blocks)
 
@@ -314,7 +372,8 @@ def _weighed(evidence: Evidence, opinion: Opinion | None) -> Assessment:
 def _only_news(store: Store, task: Task, found: Assessment) -> Assessment:
     """Leave out what the card has already, and what would overrule a person, such as a link that they removed."""
     if found.closes:
-        return Assessment(found.verdict, found.reason, duplicate_of=found.duplicate_of, opinion=found.opinion)
+        kept = ("verdict", "reason", "duplicate_of", "citations", "is_bug", "opinion")
+        return Assessment(**{name: getattr(found, name) for name in kept})
     tags = store.tasks.tags(task.id)
     return replace(
         found,

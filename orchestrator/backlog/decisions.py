@@ -1,6 +1,6 @@
 """A person's decision on an assessment: accepting it, dismissing it, and taking either back.
 
-Each runs inside the caller's transaction. None plans a card, approves a plan or releases a hold.
+Each runs inside the caller's transaction. None asks for a plan, approves one or releases a hold.
 """
 
 from collections.abc import Callable
@@ -37,9 +37,13 @@ class Decided:
     # In words: what was changed, and what was left as it is.
     changed: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
+    # Whether the card has left triage for it, being small and released already.
+    has_started: bool = False
 
     def json(self) -> dict[str, Any]:
-        return {"task_id": self.task.id, "ok": True, "changed": self.changed, "unchanged": self.kept}
+        return {"task_id": self.task.id, "ok": True, "changed": self.changed, "unchanged": self.kept} | (
+            {"started": True} if self.has_started else {}
+        )
 
 
 def suggestion(store: Store, task: Task) -> StoredAssessment:
@@ -51,7 +55,9 @@ def suggestion(store: Store, task: Task) -> StoredAssessment:
     return stored
 
 
-def accept(store: Store, task: Task, by: str, is_profile: Callable[[str], object]) -> Decided:
+def accept(
+    store: Store, task: Task, by: str, is_profile: Callable[[str], object], *, by_person: bool = True
+) -> Decided:
     stored = suggestion(store, task)
     check_assessable(store, task)
     if changed := changes_since(store, task, stored):
@@ -62,7 +68,7 @@ def accept(store: Store, task: Task, by: str, is_profile: Callable[[str], object
         change.close(found)
     else:
         change.improve(found, is_profile)
-    _settle(store, stored, AssessmentState.ACCEPTED, by, change.record)
+    _settle(store, stored, AssessmentState.ACCEPTED, by, change.record | {"by_person": by_person})
     return change.decided
 
 
@@ -164,7 +170,8 @@ class _Change:
         for waiter in store.links.dependants(task.id):
             if waiter.closed:
                 continue
-            if original and (original.finished or not original.closed) and self._link(original.id, waiter.id):
+            is_live = original and (original.finished or not original.closed)
+            if found.verdict == Verdict.FIXED or (original and is_live and self._link(original.id, waiter.id)):
                 unlink(store, task.id, waiter.id)
                 self.record.setdefault("unlinked", []).append([task.id, waiter.id])
             else:
@@ -180,6 +187,10 @@ class _Change:
                 dismiss(store, original, self.by)
             said = f"archived as a duplicate of {original.id}"
             self._did("duplicate_of", original.id, said, "closed_as_duplicate", {"duplicate_of": original.id})
+        elif found.verdict == Verdict.FIXED:
+            places = ", ".join(one.partition(": ")[0] for one in found.citations)
+            self._note(task, f"Closed as fixed already. {found.reason}" + (f" See {places}." if places else ""))
+            self.decided.changed.append("archived as fixed already")
         else:
             self._note(task, f"Declined. {found.reason}")
             self.decided.changed.append("archived as declined")

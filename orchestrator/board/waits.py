@@ -13,12 +13,13 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+from orchestrator.board.amending import needs_no_agent
 from orchestrator.board.bounds import limit_passed, over_budget, tightest_budget
 from orchestrator.board.card import current_retry_state, how_to_go_on, proposal_over, valid_lease
-from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import finished_chain, lacks_assignee, open_prerequisites
 from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
+from orchestrator.board.investigations import is_under_way
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.reviews import can_send_back, last_verdict
 from orchestrator.board.runs import respawn_guard, rounds_since_block
@@ -199,8 +200,10 @@ def _suggestion(s: Situation, task: Task) -> Wait | None:
     if not (found := s.store.assessments.would_close(task.id)):
         return None
     original, reason = found.payload.get("duplicate_of"), str(found.payload.get("reason", ""))
-    sentence = f"triage would close it ({f'duplicate of {original}' if original else 'decline'}): {reason}"
-    words = f"{'It seems to be a duplicate.' if original else 'Triage would decline it.'} {reason}"
+    verdict = str(found.payload.get("verdict"))
+    sentence = f"triage would close it ({f'duplicate of {original}' if original else verdict}): {reason}"
+    seems = {"duplicate": "It seems to be a duplicate.", "fixed": "It seems to be fixed already."}
+    words = f"{seems.get(verdict, 'Triage would decline it.')} {reason}"
     steps = _do("triage --accept", task), _do("triage --dismiss", task, "", "To keep it")
     return _wait(Kind.SUGGESTION, sentence, *steps, since=found.created_at, words=words)
 
@@ -208,6 +211,12 @@ def _suggestion(s: Situation, task: Task) -> Wait | None:
 def _being_planned(s: Situation, task: Task) -> Wait | None:
     lease = valid_lease(s.store, task.id)
     return _wait(Kind.BEING_PLANNED, "it is being planned", until=lease.expires_at) if lease else None
+
+
+def _being_investigated(s: Situation, task: Task) -> Wait | None:
+    """Its plan and its fixer are to start from what that finds."""
+    is_busy = is_under_way(s.board, s.store, task.id)
+    return _wait(Kind.BEING_INVESTIGATED, "it is being investigated") if is_busy else None
 
 
 def _unfinished_plan(s: Situation, task: Task) -> Wait | None:
@@ -346,8 +355,7 @@ def _no_planner(s: Situation, task: Task) -> Wait | None:
 
 def _profile_paused(s: Situation, task: Task) -> Wait | None:
     pause = s.paused_profiles.get(str(task.assignee).lower())
-    # Repeating a report's check needs no agent.
-    if not pause or awaits_check(s.store, task):
+    if not pause or needs_no_agent(s.store, task):
         return None
     return _wait(Kind.PROFILE_PAUSED, pause.problem, until=pause.until)
 
@@ -509,6 +517,7 @@ RULES = (
     Rule(_in_review, (Kind.REVIEW,), (Status.REVIEW,)),
     Rule(_suggestion, (Kind.SUGGESTION,), _TRIAGE, binds_all=True),
     Rule(_being_planned, (Kind.BEING_PLANNED,), binds_all=True),
+    Rule(_being_investigated, (Kind.BEING_INVESTIGATED,)),
     Rule(_unfinished_plan, (Kind.UNFINISHED_PLAN,), _TRIAGE, binds_all=True),
     Rule(_setback, (Kind.QUESTIONS, Kind.PARKED), _TRIAGE, binds_all=True),
     Rule(_held, HOLDS, binds_all=True),

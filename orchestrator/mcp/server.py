@@ -27,20 +27,31 @@ from orchestrator.domain.problem import InvalidInput, ModelError, Remedy, StoreE
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
-from orchestrator.operations import assessing, comments, completing, patching, planning, runs, stopping, takeover, tasks
+from orchestrator.operations import (
+    assessing,
+    comments,
+    completing,
+    patching,
+    planning,
+    runs,
+    stopping,
+    takeover,
+    tasks,
+    transfer,
+)
 from orchestrator.operations.tasks import WorkspaceKind
 from orchestrator.runs.brief import worker_context
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.report import diff_json, report_on
-from prompts.outsiders import with_notice
+from prompts.outsiders import Source, fenced, with_notice
 from prompts.overrides import HomeFileError
 from prompts.render import render
 
 Json = dict[str, Any]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
 _FOR_ORCHESTRATORS = (
-    *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "related"),
-    *("status", "diff", "request_changes", "stop", "pause", "open", "resume"),
+    *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "investigate", "related"),
+    *("import", "status", "diff", "request_changes", "stop", "pause", "open", "resume"),
 )
 # A client asks the person before it calls a tool, unless the tool is said only to read or to add.
 _ONLY_READ = ("show", "list", "next", "related", "status", "diff")
@@ -52,6 +63,7 @@ _NO_BOARD = (
     "TRIAGO_DATABASE_URL. Tell them to set that in this server's entry in their agent's settings."
 )
 # An agent's context is small.
+_MOST_IMPORTED = 50
 _PATCH_CHARACTERS = 100_000
 
 
@@ -216,20 +228,27 @@ class Tools:
         preview: bool = False,
         budget_usd: float | None = None,
         depth: int | None = None,
+        fresh: bool = False,
+        against: str | None = None,
     ) -> Json:
         """Make a card from a rough idea, and have a model split it into routed tasks, which other agents then do.
 
         The idea's first line is the title. With preview, the plan waits for the person's approval.
         So does a plan of several levels. `depth` is the most levels, by default 2.
+        The idea may be a whole requirements document. For an edited one, only the change is planned, against the
+        earlier card or the card `against`. With `fresh`, all of it is.
         """
-        title, _, rest = idea.strip().partition("\n")
-        new = tasks.NewTask(
-            title, "\n\n".join(filter(None, [rest.strip("\n"), body])) or None, created_by=self.actor.name
-        )
+        from orchestrator.operations.documents import Given, submit_idea
+
+        new = tasks.NewTask("", body, created_by=self.actor.name, budget_usd=budget_usd)
         request = planning.PlanRequest("decompose", author=self.actor.name, preview=preview, depth=depth)
-        made = planning.submit_idea(self.board, self.actor, replace(new, budget_usd=budget_usd), request)
-        outcome = planning.plan(self.board, self.actor, made.task.id, request)
-        return self._outcome_json(outcome) | made.warning_json | {"workspace": made.task.workspace_label}
+        made = submit_idea(self.board, self.actor, idea, new, request, Given(fresh=fresh, against=against))
+        outcome = (
+            planning.plan(self.board, self.actor, made.task.id, made.request(request)) if made.verb else made.unplanned
+        )
+        return (
+            self._outcome_json(outcome) | made.warning_json | made.news_json | {"workspace": made.task.workspace_label}
+        )
 
     def kanban_edit(
         self,
@@ -267,14 +286,17 @@ class Tools:
         claimed = runs.claim(self.board, self.actor, task_id, minutes * 60)
         with self.board.read() as store:
             task = store.tasks.get(task_id)
-            brief = worker_context(self.board, store, task_id)
+            brief = worker_context(self.board, store, task_id, names_conflict=not claimed.worktree)
         if claimed.worktree:
             brief = f"{render('worktree.md', task=task, prepared=claimed.worktree)}\n\n{brief}"
         folder = task.workspace_path if claimed.worktree or task.workspace_kind == "dir" else None
         return {"ok": True, "task_id": task.id, "folder": folder, "expires": task.claim_expires, "brief": brief}
 
     def kanban_request_changes(self, task_id: str, body: str) -> Json:
-        """Send finished work back to its author, with what to change. It goes on, on the same branch."""
+        """Send finished work back to its author, with what to change. It goes on, on the same branch.
+
+        For a finished plan, one new subtask makes the change. `sent_back` has the tasks that will run.
+        """
         from orchestrator.operations.landing import request_changes
 
         return {"ok": True, "sent_back": [task.id for task in request_changes(self.board, self.actor, task_id, body)]}
@@ -286,6 +308,34 @@ class Tools:
     def kanban_specify(self, task_id: str) -> Json:
         """Have a model rewrite a triage card as the spec of one task."""
         return self._plan("specify", task_id)
+
+    def kanban_import(
+        self,
+        path: str,
+        dry_run: bool = False,
+        include_closed: bool = False,
+        format: transfer.Reading | None = None,
+        map: list[str] | None = None,
+        sheet: list[str] | None = None,
+    ) -> Json:
+        """Add a backlog file from this folder as held cards in triage: Markdown, CSV, .xlsx or a tracker's JSON.
+
+        If it is not clear what the cards are, the error names format, map (as in title=COLUMN) or sheet to give.
+        """
+        options = transfer.Options(
+            dry_run=dry_run, include_closed=include_closed, mapping=tuple(map or ()), sheets=tuple(sheet or ())
+        )
+        # Refusals, notes and titles quote the file, and anyone may have written that.
+        try:
+            report = transfer.import_from_folder(self.board, self.actor, path, options, format)
+        except InvalidInput as error:
+            raise InvalidInput(f"Nothing was imported. {fenced(str(error), Source())}") from None
+        tasks = [
+            {"title": fenced(task.title, Source())} if dry_run else {"id": task.id, "title": task.title}
+            for task in report.tasks[:_MOST_IMPORTED]
+        ]
+        notes = fenced("\n".join(report.notes[:_MOST_IMPORTED]), Source())
+        return {"ok": True, **vars(report), "imported": len(report.tasks), "tasks": tasks, "notes": notes}
 
     def kanban_triage(
         self, task_ids: list[str] | None = None, action: Literal["assess", "list", "accept", "dismiss"] = "assess"
@@ -303,6 +353,15 @@ class Tools:
         if action == "assess":
             return assessing.assess(self.board, self.actor, assessing.AssessRequest(task_ids)).json()
         return assessing.decide(self.board, self.actor, task_ids, TaskFilter(), accept=action == "accept").json()
+
+    def kanban_investigate(self, task_ids: list[str] | None = None, dry_run: bool = False) -> Json:
+        """Pay for one agent run on each of these bug reports, or on all in triage, to get a test that reproduces it.
+
+        It takes minutes, so use it only when the person asks. dry_run says how many runs that would be.
+        """
+        from orchestrator.operations.investigating import InvestigateRequest, investigate
+
+        return investigate(self.board, self.actor, InvestigateRequest(task_ids, dry_run=dry_run)).json()
 
     def kanban_related(self, task_id: str, limit: int = 10) -> Json:
         """The cards that resemble a card, with likely duplicates marked, and the files that it is likely to touch."""

@@ -10,7 +10,9 @@ from orchestrator.backlog import decisions
 from orchestrator.backlog.assessment import Assessed as Assessed
 from orchestrator.backlog.assessment import Assessment, check_assessable, in_working_order, is_in_a_plan, standing
 from orchestrator.backlog.decisions import Decided as Decided
+from orchestrator.backlog.starting import start_if_small
 from orchestrator.board.board import Board
+from orchestrator.board.situation import Situation
 from orchestrator.board.team import team
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError, UnknownTask
@@ -102,7 +104,7 @@ def assess(
     require_person(actor, "triage the backlog")
     result, shown = Triage(), progress or Silent()
     with board.read() as store:
-        tasks = _chosen(store, request, result.refused)
+        tasks = chosen_cards(store, request.ids, request.wanted, result.refused)
     if not tasks:
         return result
     settings = config.load(board.home)
@@ -139,9 +141,13 @@ def decide(board: Board, actor: Actor, ids: Sequence[str] | None, wanted: TaskFi
             if ids is None and (accept or actor.is_agent):
                 return None
             require_no_agent(actor, "decide whether to close a card")
-        if accept:
-            return decisions.accept(store, task, actor.name, team(board.home).find)
-        return decisions.dismiss(store, task, actor.name)
+        if not accept:
+            return decisions.dismiss(store, task, actor.name)
+        decided = decisions.accept(store, task, actor.name, team(board.home).find, by_person=not actor.is_agent)
+        if start := start_if_small(Situation(board, store), store.tasks.get(task.id), actor.name):
+            decided.has_started = start.has_started
+            decided.changed.append(start.words)
+        return decided
 
     with board.read() as store:
         chosen = [task.id for task in _with_suggestion(store, wanted)] if ids is None else ids
@@ -189,15 +195,18 @@ def _each(board: Board, actor: Actor, ids: Sequence[str], act: Callable[[Store, 
     return result
 
 
-def _chosen(store: Store, request: AssessRequest, refused: dict[str, Problem]) -> list[Task]:
-    if request.ids is None:
-        limit = min(request.wanted.limit or MAX_CARDS + 1, MAX_CARDS + 1)
-        found = store.tasks.matching(replace(request.wanted, status=Status.TRIAGE, limit=limit))
+def chosen_cards(
+    store: Store, ids: Sequence[str] | None, wanted: TaskFilter, refused: dict[str, Problem]
+) -> list[Task]:
+    """The named cards that can be triaged, or with no ids those in triage that `wanted` matches."""
+    if ids is None:
+        limit = min(wanted.limit or MAX_CARDS + 1, MAX_CARDS + 1)
+        found = store.tasks.matching(replace(wanted, status=Status.TRIAGE, limit=limit))
         _check_count(len(found))
         return [task for task in found if not is_in_a_plan(store, task)]
-    _check_count(len(request.ids))
+    _check_count(len(ids))
     tasks = []
-    for task_id in dict.fromkeys(request.ids):
+    for task_id in dict.fromkeys(ids):
         try:
             check_assessable(store, task := store.tasks.get(task_id))
             tasks.append(task)

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.board import checks, completion, delivery, reviews
+from orchestrator.board import amending, checks, completion, delivery, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, awaits_check, would_be_done
 from orchestrator.board.completion import Report as Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
+from orchestrator.board.investigations import reproduction_of
 from orchestrator.board.runs import COMMENTED, RunEnd, end_run, enter, reporting, return_report
 from orchestrator.board.takeovers import check_may_end
 from orchestrator.domain.landing import WorktreeState
@@ -60,6 +61,9 @@ def _give_report(board: Board, actor: Actor, task_id: str, report: Report, skip_
             outcome = _complete(board, store, actor, task, report, skip_check)
         if not actor.is_worker:
             end_takeovers(board, store, actor, [task])
+            # Afterwards, since no later run would repeat a person's report if they interrupted this.
+            if (now := store.tasks.get(task.id)).finished:
+                _prove(board, store, actor, now, report, skip_check)
         workspace = store.workspaces.of(task.id)
         branch = workspace.branch if workspace.head_commit else None
         return Completed(store.tasks.get(task.id), outcome, branch, left_out_of(workspace))
@@ -75,6 +79,7 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
         if (task := store.tasks.find(task_id)) is None:
             return False
         could_be_stopped = checks.checks_of(store, task) or store.links.is_waiting(task_id)
+        could_be_stopped = could_be_stopped or store.investigations.run_by(task_id)
         has_verdict = report.verdict not in (None, "pass") or _owes_verdict(store, actor, task)
         takes_over = could_be_stopped or has_verdict or delivery.unseen(store, task, task.current_run_id)
     if takes_over or masked(board, actor, {"report": report})["report"] != report:
@@ -91,15 +96,24 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
 
 
 def repeat_report(board: Board, actor: Actor) -> None:
-    """Gives a report again that did not go through Triago: a Hermes worker's, or a person's on another host."""
+    """Gives a report again, for the commit and the check.
+
+    It did not go through Triago, as a Hermes worker's or a person's on another host. Or it is a root's, whose work has
+    been changed as a person asked.
+    """
     with opened(board, actor, str(actor.task_id)) as (store, task):
-        earlier = [run for run in store.runs.of(task.id) if run.outcome == RunOutcome.UNCHECKED][-1]
-        report, skip_check = Report.of(earlier), _person_skipped_check(store, task)
+        skip_check = _person_skipped_check(store, task)
         with store.transaction():
+            earlier = awaits_check(store, task)
+            report = Report.of(earlier) if earlier else amending.standing_report(store, task)
             # The report's author has gone. If that was a worker, it must have seen every comment.
-            if store.runs.facts(earlier.id).phase and delivery.unseen(store, task, earlier.id):
+            is_outdated = earlier and store.runs.facts(earlier.id).phase and delivery.unseen(store, task, earlier.id)
+            if is_outdated or report is None:
                 end_run(store, task, COMMENTED)
                 return
+            if earlier and store.runs.facts(earlier.id).returned_as == RunOutcome.UNCHECKED:
+                # Its run was killed while the proof was made, and had left the result on the card.
+                report = replace(report, result=task.result)
             delivery.record(store, task, delivery.comments_for(store, task))
     if report.verdict == "unclear":
         # Its worker has gone, and so cannot be asked to correct the verdict.
@@ -162,6 +176,7 @@ def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> boo
 def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Report, skip_check: bool) -> Completion:
     commands: tuple[str, ...] = ()
     has_run = False
+    _check_left_a_test(board, store, actor, task, report)
     if would_be_done(store, task, report):
         _defer_if_waiting(store, actor, task, report)
         if skip_check and checks.checks_of(store, task) and not _person_skipped_check(store, task):
@@ -176,6 +191,8 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
         commands, project = checks.checks_of(store, task), store.project.of(store.workspaces.of(task.id))
         if (commands or (project and project.setup)) and not skip_check:
             has_run = _check(board, store, actor, task, report, commit)
+        if actor.is_worker:
+            _prove(board, store, actor, task, report, skip_check)
     # A comment may have come during the check.
     with comments.accepting(board, store, actor, task, report.on_run):
         if report.verdict == "fail" and (authors := reviews.send_findings_back(store, task.id, report, actor.name)):
@@ -183,6 +200,18 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
         if commands:
             checks.record_passage(store, task, actor.name, skipped=skip_check, has_run=has_run)
         return completion.complete(store, task.id, report, checked=commands)
+
+
+def _check_left_a_test(board: Board, store: Store, actor: Actor, task: Task, report: Report) -> None:
+    """An investigator whose test Triago could not take is told so once, while it can still mend that."""
+    found, program = store.investigations.run_by(task.id), comments.program_of(store, task)
+    if not (found and actor.is_worker and program and program.reads_answers):
+        return
+    from orchestrator.runs.reproducing import objection
+
+    if not store.runs.facts(task.current_run_id).failed_checks and (why := objection(board, store, found, report)):
+        store.runs.record(task.id, task.current_run_id, failed_checks=1)
+        raise Conflict("The report on ", task, f" is not accepted yet. {why} Then complete it again.")
 
 
 def _collect(
@@ -197,10 +226,12 @@ def _collect(
 
 def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report, commit: str | None) -> bool:
     """Returns whether any check had to run. One that fails raises Conflict with its output, and may end the run."""
-    from orchestrator.runs.checking import checks_due, first_failure
+    from orchestrator.runs.checking import checks_due
+    from orchestrator.runs.fixing import give_test
 
     workspace = store.workspaces.of(task.id)
-    if (commands := checks_due(board, store, task, commit)) is None:
+    has_test = bool(commit and reproduction_of(store, task))
+    if (commands := checks_due(board, store, task, commit)) is None and not has_test:
         return False
     if workspace.host not in (None, board.home.host):
         raise Conflict(
@@ -208,8 +239,11 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
         )
     if not (workspace.path and Path(workspace.path).is_dir() and workspace.state == WorktreeState.MADE):
         _collect(board, store, actor, task, report, to_check=True)
+    # Another program may have started the task, or its bug was reproduced after it began.
+    if has_test and give_test(board, store, task):
+        commands = checks_due(board, store, task, commit := _collect(board, store, actor, task, report))
     enter(store, task, RunPhase.CHECK)
-    if failure := first_failure(board, store, actor, task, commands):
+    if failure := _first_failure(board, store, actor, task, commands or [], commit if has_test else None):
         error, output = failure.error, failure.output
         # An agent that claimed the task itself is still there too, so no worker must start in its folder.
         if comments.has_claimed(store, actor, task) or _returns_failure(store, actor, task, report, failure):
@@ -220,6 +254,29 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
     # A check may change tracked files, as a formatter does.
     _collect(board, store, actor, task, report)
     return True
+
+
+def _prove(board: Board, store: Store, actor: Actor, task: Task, report: Report, skip_check: bool) -> None:
+    if task.workspace_kind == "worktree":
+        from orchestrator.runs.proving import prove_report
+
+        prove_report(board, store, actor, task, report, skip_check=skip_check)
+
+
+def _first_failure(
+    board: Board, store: Store, actor: Actor, task: Task, commands: list[str], with_test: str | None
+) -> "Failure | None":
+    """`with_test` is the commit of work that has to pass the test of a reproduced bug."""
+    from orchestrator.runs import fixing
+    from orchestrator.runs.checking import Failure, first_failure
+    from orchestrator.runs.environment import home_of_run
+
+    if with_test and (fault := fixing.altered(board, store, task, with_test)):
+        return Failure(*fault)
+    if failure := first_failure(board, store, actor, task, commands):
+        return failure
+    fault = fixing.skipped_over(board, store, home_of_run(board, actor), task, with_test) if with_test else None
+    return Failure(*fault) if fault else None
 
 
 def _returns_failure(store: Store, actor: Actor, task: Task, report: Report, failed: "Failure") -> bool:

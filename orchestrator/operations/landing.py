@@ -3,14 +3,17 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 from orchestrator import limits
-from orchestrator.board import checks, reviews
+from orchestrator.agents import MODEL
+from orchestrator.board import amending, checks, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import LandingState
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
+from orchestrator.domain.proof import Proof
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor, Task
 from orchestrator.landing import cleanup, finished, result
@@ -22,6 +25,7 @@ from orchestrator.operations.runs import await_exit
 from orchestrator.operations.takeover import end_takeovers
 from orchestrator.planning.documents import gaps_of
 from orchestrator.runs.checking import fails_on
+from orchestrator.runs.fixing import check_is_intact
 from orchestrator.runs.sandboxed_work import confine_git, policy_in
 from orchestrator.runs.shell import Shell
 from orchestrator.runs.trying import refusal_for
@@ -30,9 +34,9 @@ from orchestrator.workspaces import submodules
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
+from orchestrator.workspaces.merged import FOUND, Results
 from orchestrator.workspaces.outgoing import Finding, gate_for
 from orchestrator.workspaces.preparing import check_out, discard_left_trials, fetch_as_person, trial_of
-from orchestrator.workspaces.proof import FOUND
 
 Progress = Callable[[str], None]
 _MOST_FINDINGS = 50
@@ -53,6 +57,8 @@ class Merged:
     kept: dict[str, str] = field(default_factory=dict)
     # The requirements of its document that no task has.
     gaps: list[str] = field(default_factory=list)
+    # None if the work touches no test.
+    proof: Proof | None = None
     # How many commits of the base's upstream came with the work.
     upstream_commits: int = 0
     # Sentences about what the merge did beyond the diff.
@@ -124,7 +130,7 @@ def merge(
     `commit` is the tip that the person reviewed. A branch that has moved since is refused.
     """
     with _finished(board, actor, task_id, "merge", progress, commit) as (store, work):
-        merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task))
+        merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task), proof=work.proof)
         try:
             if work.landing:
                 result.record(work, **asdict(work.landing))
@@ -134,6 +140,8 @@ def merge(
                     )
             else:
                 _check_all_is_committed(store, work)
+                if not skip_check:
+                    check_is_intact(board, store, work.task, work.commit)
                 _merge(board, store, work, merged, progress, squash=squash, skip_check=skip_check)
             _end_takeovers_of_plan(board, store, actor, work)
             progress("freeing its worktrees")
@@ -187,7 +195,7 @@ def open_pull_request(
         progress(f"pushing {publisher.branch} to {remote.push_to}")
         publisher.push(pushed)
         result.record(work, pushed=pushed)
-        url = known or publisher.create(description(store, work.task, gate.mask))
+        url = known or publisher.create(description(store, work.task, gate.mask, work.proof))
         with store.transaction():
             store.landings.set_pull_request(task_id, url)
             # Hermes starts no task for a day after a comment with a pull request's whole address.
@@ -203,10 +211,22 @@ def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> lis
         status = worktree_status(board, store, task)
         if status and status.merged_into:
             raise Conflict(task, f" is merged into {status.merged_into} already. Make a new card for the change.")
+        tip = status.commit if status else None
         with suppress(WorkspaceError, OSError):
             _fetch_later_commits(board, store, [task])
+            if tip:
+                tip = Results.of(board, store, known := store.workspaces.of(task.id)).tip(known) or tip
+        can_edit = partial(_can_edit, board, task)
         with store.transaction():
-            return reviews.request_changes(store, store.tasks.get(task.id), words, actor)
+            return amending.request_changes(store, store.tasks.get(task.id), words, actor, tip, can_edit)
+
+
+def _can_edit(board: Board, task: Task, profile: str) -> bool:
+    """The model lane only writes text, which is enough where the work is in no repository or folder of a person's."""
+    if (name := board.home.roster.find(profile)) is None:
+        # Another host may have it.
+        return board.backend.spans_hosts
+    return task.workspace_kind == "scratch" or board.home.roster.get(name).agent != MODEL
 
 
 @contextmanager
@@ -323,7 +343,7 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
     is_on_base_too = False
     if last.command == checks.projects_check(store, work.task):
         progress(f"running it on {work.base.name} alone")
-        is_on_base_too = fails_on(board, store, board.home, work.repository, work.task, work.base.tip)
+        is_on_base_too = fails_on(board, store, board.home, work.task, work.base.tip)
     if is_on_base_too and policy and (refusal := refusal_for(board, store, work.task, afresh=True)):
         raise WorkspaceError(refusal)
     also = f" It fails on {work.base.name} alone too." if is_on_base_too else ""

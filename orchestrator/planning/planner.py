@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from decomposer import graph
+from decomposer.coverage import requoted
 from decomposer.decompose import decompose, draft_replan, plan_epic, still_to_plan
 from decomposer.plan import Plan, as_text
 from decomposer.routing import Precedent, assigned, idle_mentions, routable, route_spec
@@ -24,6 +26,7 @@ from orchestrator.domain.problem import (
     StoreError,
     TriagoError,
     UnknownTask,
+    WorkspaceError,
 )
 from orchestrator.domain.task import PERSON, Status, Task
 from orchestrator.llm.connection import Connection
@@ -40,15 +43,19 @@ from orchestrator.planning.attempts import (
     waiting_outcome,
 )
 from orchestrator.planning.context import with_repository
-from orchestrator.planning.documents import document_of
+from orchestrator.planning.documents import document_of, is_document, unplanned_edits
 from orchestrator.planning.proposals import store_plan, with_gaps
 from orchestrator.planning.subject import Subject, read_subject, unchanged, with_plan_around
 from orchestrator.search.cards import duplicate_notes, related_cards
+from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
 from orchestrator.workspaces.locating import base_for_planning
+from orchestrator.workspaces.masked_copy import masked_copy
 from orchestrator.workspaces.outgoing import gate_for
+from orchestrator.workspaces.tracked import tracked_at
 from profiles.profile import Profile
-from prompts.model import Model, room_for_context
+from prompts.model import Model
+from prompts.outsiders import fenced
 from prompts.overrides import HomeFileError
 from specifier.card import Card
 from specifier.spec import specify
@@ -59,7 +66,7 @@ SLOT_OF: dict[Verb, Slot] = {
     "replan": "kanban_decomposer",
 }
 
-_DIGEST_CHARACTERS = 12_000
+_EDITED = "The document has been edited. Change the plan only as far as these edits call for:"
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,11 @@ class Planner:
     # What a person wants changed. The model sees it together with the card's proposal, if there is one.
     feedback: str = ""
     # How many levels the plan may have. None is as many as the plan that is being revised or resumed, or the default.
-    depth: int | None = 1
+    depth: int | None = None
+    # Whether a card that is no document gets one level, so that an attempt which nobody watches stays one request.
+    one_level: bool = True
+    # Whether a person has said yes in advance to a document's plan, if it is one that needs no approval otherwise.
+    confirmed: bool = False
 
     @classmethod
     def of(
@@ -108,13 +119,14 @@ class Planner:
                 with store.transaction():
                     subject = read_subject(store, task_id, self.verb)
                     held = self.asker.lease(store, task_id, overriding=overrides_automation(self.verb, self.preview))
-                    self.asker.check_may_plan(store, task_id, resumes=self.depth != 1)
+                    planner = self._for_card(store, subject)
+                    self.asker.check_may_plan(store, task_id, resumes=planner.depth != 1)
                     if self.preview and self.verb != "replan":
                         set_preview(store, task_id, self.author)
                     if self.feedback:
                         store.comments.add(task_id, self.author, f"Feedback on the plan: {self.feedback}", is_note=True)
                 try:
-                    return self._plan_leased(held, subject, progress)
+                    return planner._plan_leased(held, subject, progress)
                 finally:
                     held.release()
         except (TriagoError, HomeFileError) as error:
@@ -122,6 +134,17 @@ class Planner:
         except Exception as error:
             # A bug in Triago must not abandon the other cards' calls, which are already paid for.
             return self._failed(task_id, TriagoError(self.connection.endpoint.redact(f"unexpected error: {error!r}")))
+
+    def _for_card(self, store: Store, subject: Subject) -> "Planner":
+        """This planner with what follows from the card itself, whoever asks."""
+        task = subject.task
+        if not is_document(store, task):
+            return replace(self, depth=1) if self.one_level else self
+        has_plan = self.verb == "replan" or (self.verb == "decompose" and store.plans.proposal(task.id))
+        if not (has_plan and (edits := unplanned_edits(store, task))):
+            return self
+        listed = fenced("\n".join(f"- {line}" for line in edits), subject.card.derived)
+        return replace(self, feedback=f"{_EDITED}\n{listed}\n\n{self.feedback}".strip())
 
     def _plan_leased(self, held: HeldLease, subject: Subject, progress: Progress) -> Outcome:
         store, task_id = held.store, subject.task.id
@@ -167,9 +190,10 @@ class Planner:
     ) -> Plan:
         store, root = held.store, subject.task
         gate = gate_for(self.board, store, base.repository if base else None)
-        model, document = self.connection.model(ledger, gate, progress), document_of(store, root)
+        copy = self._copy_to_read(ledger, gate, root, base, progress)
+        model, document = self.connection.model(ledger, gate, progress, copy), document_of(store, root)
         card = replace(subject.card, house_rules=self.board.house_rules(), requirements=document.requirements)
-        card = with_repository(card, self.board.home, gate, root, base, room_for_context(model, _DIGEST_CHARACTERS))
+        card = with_repository(card, model, self.board.home, gate, tracked_at(root, base))
         card = with_plan_around(store, root, card)
         splits_epics = not model.small and self.connection.endpoint.strategy == "direct"
         if self.verb == "decompose" and (self.depth or 1) > 1 and not splits_epics:
@@ -178,9 +202,25 @@ class Planner:
         if self.verb == "decompose" and splits_epics:
             plan = self._plan_epics(model, held, subject, replace(card, feedback=plan.feedback), plan, progress)
         check_sizes(plan)
-        plan = with_gaps(store, plan, subject, document)
+        plan = with_gaps(store, requoted(plan, document), subject, document)
         idle = idle_mentions(card, self.roster, plan.tasks) if plan.is_tree and self.verb == "decompose" else []
         return plan.noting(*idle, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
+
+    def _copy_to_read(
+        self, ledger: Ledger, gate: Gate, task: Task, base: Workspace | None, progress: Progress
+    ) -> Path | None:
+        """A copy of the card's repository, if the model can be held to one. `guided` asks too often for that."""
+        if not (self.connection.transport.can_read and self.connection.endpoint.strategy == "direct"):
+            return None
+        try:
+            if (tracked := tracked_at(task, base)) and tracked.readable:
+                progress.update("copying the repository for the planner")
+                return masked_copy(self.board.home, tracked, gate, ledger.keep_alive)
+        except WorkspaceError as error:
+            # A `dir:` folder need not be a repository.
+            if base:
+                progress.notice(f"The planner gets only excerpts of the repository: {error}")
+        return None
 
     def _first_level(self, model: Model, store: Store, subject: Subject, card: Card) -> Plan:
         root, most = subject.task, self.settings.max_plan_tasks
@@ -279,6 +319,8 @@ class Planner:
             # Renewing fails if a person has taken over the card during the call.
             held.renew()
             own = "a replan always does" if self.verb == "replan" else PREVIEW if self.preview else None
+            if not (own or self.confirmed or self.settings.approval == "never") and is_document(store, subject.task):
+                own = "it is a plan for a document"
             waits_because = None if plan.questions else self.asker.reason_to_wait(store, subject.task.id, plan) or own
             if waits_because:
                 unchanged(store, subject.task.id, self.verb, subject.basis)

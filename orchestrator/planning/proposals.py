@@ -19,6 +19,7 @@ from orchestrator.config import KanbanSettings
 from orchestrator.domain.plan import WRITTEN_BY_PERSON, PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy
 from orchestrator.domain.task import Status
+from orchestrator.domain.titles import titled_idea
 from orchestrator.home import Home
 from orchestrator.planning import attempts
 from orchestrator.planning.apply import Owners, apply, check_sizes
@@ -29,7 +30,7 @@ from orchestrator.search.cards import duplicate_notes
 from orchestrator.store.store import Store
 from profiles.profile import Profile
 from prompts.model import faults_in
-from specifier.requirements import Document
+from specifier.document import Document
 
 _UNSPLIT = "is large, and was not split. Until it starts, it can be decomposed by itself."
 
@@ -54,7 +55,7 @@ def with_gaps(store: Store, plan: Plan, subject: Subject, document: Document) ->
     """The plan with notes on what it leaves undone: epics that were not split, and requirements that have no task."""
     for task in unsplit(plan) if plan.fans_out else ():
         plan = plan.noting(f"'{task.title}' {_UNSPLIT}")
-    if not (document.requirements and plan.tasks):
+    if document == Document() or not (plan.tasks or subject.fixed):
         return plan
     return with_coverage(plan, document, subject.fixed, finished_before(store, subject.task))
 
@@ -63,6 +64,10 @@ def store_plan(
     store: Store, subject: Subject, plan: Plan, *, verb: str, model: str, author: str, waits_because: str | None
 ) -> StoredPlan:
     """Store a plan, as a proposal if `waits_because` is given. Call inside a transaction."""
+    if len(plan.tasks) == 1 and verb != "replan" and model != WRITTEN_BY_PERSON:
+        # A model may give the whole idea back as the card's title.
+        title, body = titled_idea((only := plan.tasks[0]).title, only.body)
+        plan = plan.model_copy(update={"tasks": (only.model_copy(update={"title": title, "body": body}),)})
     derived = {
         "owner": subject.task.assignee,
         "notes": tuple(dict.fromkeys([*plan.notes, *overlap_notes(plan.tasks)])),
@@ -80,6 +85,8 @@ def store_plan(
         author=author,
         waits_because=waits_because,
     )
+    if plan.tasks or verb == "replan":
+        store.editions.note_planned(task_id)
     if waits_because:
         note_planned(store, task_id)
         store.events.add(

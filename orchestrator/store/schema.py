@@ -394,6 +394,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             archived_from TEXT,
             is_plan_refused INTEGER NOT NULL DEFAULT 0,
             may_have_network INTEGER NOT NULL DEFAULT 0,
+            is_released INTEGER NOT NULL DEFAULT 0,
             forgiven_runs INTEGER)""",
         """INSERT INTO triago_cards
                 (task_id, by_task, outside_run, has_priority, document, imported, tracker_id, tracker_key)
@@ -523,6 +524,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             check_skipped {_COUNTER},
             has_sandboxed_work {_COUNTER},
             conflict TEXT,
+            accepted_basis TEXT,
+            sent_back_at TEXT,
             lacks_work_of TEXT)""",
         _progress("retried_at", "created_at", "retried"),
         _progress("retried_after", _RUNS_BEFORE, "retried"),
@@ -614,6 +617,60 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                 body_role = COALESCE(triago_cards.body_role, 'derived')""",
         """UPDATE triago_revisions SET role = 'derived'
             WHERE role IS NULL AND task_id IN (SELECT task_id FROM triago_cards WHERE body_role = 'derived')""",
+        f"""CREATE TABLE triago_investigations (
+            id {SERIAL},
+            task_id TEXT NOT NULL,
+            basis TEXT NOT NULL,
+            base_commit TEXT NOT NULL,
+            profile TEXT NOT NULL,
+            author TEXT NOT NULL,
+            created_at INTEGER NOT NULL,
+            is_derived {_COUNTER},
+            by_task TEXT,
+            outcome TEXT,
+            doubt TEXT,
+            reason TEXT NOT NULL DEFAULT '',
+            tried TEXT NOT NULL DEFAULT '',
+            output TEXT NOT NULL DEFAULT '',
+            given_commit TEXT,
+            tests TEXT,
+            suspects TEXT,
+            questions TEXT,
+            left_out TEXT)""",
+        "CREATE INDEX triago_investigations_task ON triago_investigations (task_id)",
+        "CREATE INDEX triago_investigations_run ON triago_investigations (by_task)",
+        f"""CREATE TABLE triago_editions (
+            id {SERIAL},
+            task_id TEXT NOT NULL,
+            name TEXT NOT NULL,
+            text TEXT NOT NULL,
+            source TEXT,
+            built_on TEXT,
+            difference TEXT,
+            is_unplanned INTEGER NOT NULL DEFAULT 0)""",
+        "CREATE INDEX triago_editions_by_task ON triago_editions (task_id)",
+        # A card has a revision only if a plan of one task has replaced its body.
+        """INSERT INTO triago_editions (task_id, name, text)
+            SELECT t.id, c.document,
+                COALESCE((SELECT body FROM triago_revisions WHERE task_id = t.id ORDER BY id LIMIT 1), t.body, '')
+            FROM triago_cards c JOIN tasks t ON t.id = c.task_id WHERE c.document IS NOT NULL
+            ORDER BY t.created_at""",
+        """CREATE TABLE triago_proofs (
+            task_id TEXT NOT NULL,
+            tip TEXT NOT NULL,
+            start TEXT NOT NULL,
+            content TEXT,
+            PRIMARY KEY (task_id, tip))""",
+        """CREATE TABLE triago_tree_checks (
+            task_id TEXT NOT NULL,
+            tree TEXT NOT NULL,
+            setup_command TEXT NOT NULL,
+            check_command TEXT NOT NULL,
+            passed TEXT NOT NULL,
+            reason TEXT NOT NULL,
+            output TEXT NOT NULL,
+            PRIMARY KEY (task_id, tree))""",
+        "CREATE INDEX triago_tree_checks_tree ON triago_tree_checks (tree)",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -11,9 +11,11 @@ from typing import IO, TYPE_CHECKING, Protocol
 from orchestrator.domain.run import Runner
 from orchestrator.store.authors import Authorship
 from orchestrator.store.database import Database
+from orchestrator.store.editions import Editions
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates, Takeovers
+from orchestrator.store.investigations import Investigations
 from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plans
 from orchestrator.store.queries import Columns, Queue, Suspects
 from orchestrator.store.runs import Checks, Deliveries, Logs, Progresses, Runs, Usage, Workers
@@ -21,7 +23,7 @@ from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Cards, Descents, Tasks
 from orchestrator.store.values import Malformed
-from orchestrator.store.workspaces import Landings, Projects, Tips, Workspaces
+from orchestrator.store.workspaces import Landings, Projects, Proofs, Tips, Workspaces
 
 if TYPE_CHECKING:
     from orchestrator.store.postgres.backend import RunnerRegistry
@@ -47,7 +49,9 @@ class Store:
         self.columns = Columns(db)
         self.comments = Comments(db)
         self.deliveries = Deliveries(db)
+        self.editions = Editions(db)
         self.events = Events(db)
+        self.investigations = Investigations(db)
         self.landings = Landings(db)
         self.leases = Leases(db)
         self.links = Links(db)
@@ -58,6 +62,7 @@ class Store:
         self.plans = Plans(db)
         self.progress = Progresses(db)
         self.project = Projects(db)
+        self.proofs = Proofs(db)
         self.runs = Runs(db)
         self.takeovers = Takeovers(db)
         self.tasks = Tasks(db)

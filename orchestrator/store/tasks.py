@@ -265,6 +265,8 @@ class CardFacts:
     forgiven_runs: int | None = None
     # Whether a person has released it by name for an agent that cannot be kept off the network.
     may_have_network: bool = False
+    # Whether a person, and not an agent, has released it from triage's hold.
+    is_released: bool = False
 
 
 @dataclass(frozen=True)
@@ -312,7 +314,8 @@ class Descents(Statements):
 
     def added_by(self, task_id: str) -> list[Task]:
         """The cards that this task's own workers added, oldest first."""
-        clauses = f"JOIN triago_descents d ON d.task_id = t.id WHERE d.by_task = ? ORDER BY {OLDEST_FIRST}"
+        clauses = f"""JOIN triago_descents d ON d.task_id = t.id WHERE d.by_task = ?
+            AND NOT EXISTS (SELECT 1 FROM triago_investigations i WHERE i.by_task = t.id) ORDER BY {OLDEST_FIRST}"""
         return select_tasks(self._db, clauses, [task_id])
 
     def count(self, request_id: str) -> int:

@@ -1,9 +1,14 @@
 """Import, export and dropped documents on the page."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
+from tests.backlog.test_import_structure import DESCRIBED
+from tests.backlog.test_import_workbooks import TASKS, workbook
 from tests.support.page import button, card, check_looks, drop
+from tests.support.replies import plan, task
 
 pytestmark = pytest.mark.browser
 
@@ -64,3 +69,36 @@ def test_a_dropped_document_becomes_the_cards_text_unless_it_is_a_secret(triago,
     (made,) = triago("list", "--json").json
     assert made["body"].strip() == document.strip()
     assert "PRD.md" in str(triago.events(made["id"], "created"))
+
+
+def test_an_edited_document_is_planned_against_its_card(triago, visit, serve, tmp_path):
+    replies = [plan(task("export"), task("search"))]
+    serve(lambda _: json.dumps(replies[-1]))
+    (path := tmp_path / "PRD.md").write_text(text := "# Recipes\n\n## Needs\n- Export as PDF\n- Search by name\n")
+    # In a process of its own, because the browser's event loop runs in this thread.
+    assert triago.start("plan", str(path), "--yes").wait() == 0
+    (root,) = (one["id"] for one in triago("list", "--json").json if one["title"] == "Recipes")
+    replies.append(plan(task("export"), task("search"), task("print")))
+    page = visit()
+    drop(page.locator(".idea"), "PRD.md", f"{text}- Print a list\n")
+    expect(page.get_by_label("Plan from scratch")).not_to_be_checked()
+    button(page, "Plan it").click()
+    expect(page.get_by_text("has been edited since")).to_contain_text("Added: Needs: Print a list")
+    expect(page.get_by_text("Do print").first).to_be_visible()
+    assert [one["key"] for one in triago.show(root)["proposal"]["tasks"]] == ["export", "search", "print"]
+
+
+def test_a_workbook_and_an_unclear_file_are_imported_once_a_person_has_chosen(visit):
+    page = visit("?view=transfer")
+    page.get_by_label("Paste a list").fill(DESCRIBED)
+    expect(page.get_by_role("alert")).to_contain_text("“Read as: Stories” for a card from each heading")
+    page.get_by_label("Read as").select_option("stories")
+    expect(page.locator(".previewed li")).to_have_text(["One", "Two"])
+
+    data = workbook(Plan=TASKS, Sprint=[*TASKS, ["Three"]])
+    page.locator("input[type=file]").set_input_files({"name": "plan.xlsx", "mimeType": "", "buffer": data})
+    expect(page.get_by_role("alert")).to_contain_text("Name each under “Sheets”")
+    page.get_by_label("Sheets").fill("Sprint")
+    check_looks(page, "workbook", ".previewed")
+    button(page, "Import 3 cards").click()
+    expect(page.get_by_text("Imported 3 cards")).to_be_visible()

@@ -13,11 +13,12 @@ const VERDICTS = {
   ready: ["Ready", "success", icons.CircleCheck],
   needs_information: ["Needs information", "warning", icons.CircleHelp],
   duplicate: ["Duplicate", "accent", icons.Copy],
+  fixed: ["Fixed already", "accent", icons.CircleCheck],
   decline: ["Decline", "danger", icons.Ban],
 };
 const MOST_RELATED = 5;
 
-export const closes = ({ verdict }) => ["duplicate", "decline"].includes(verdict);
+export const closes = ({ verdict }) => ["duplicate", "fixed", "decline"].includes(verdict);
 
 export function Suggested({ suggestion }) {
   const { verdict, priority, size, split, tags, assignee, is_outdated: isOutdated } = suggestion;
@@ -36,7 +37,7 @@ export function Suggested({ suggestion }) {
 }
 
 export function Suggestion({ suggestion, children }) {
-  const { reason, questions, titles, model } = suggestion;
+  const { reason, citations, questions, titles, model } = suggestion;
   const links = [
     ...(suggestion.duplicate_of ? [["Duplicate of", suggestion.duplicate_of]] : []),
     ...suggestion.waits_for.map((id) => ["Waits for", id]),
@@ -63,6 +64,11 @@ export function Suggestion({ suggestion, children }) {
           </p>
         `
       }
+      ${citations.map(
+        (citation) => html`
+          <p class="path wrap">${unmasked(citation)}</p>
+        `,
+      )}
       ${links.map(
         ([relation, id]) => html`
           <p class="wrap">
@@ -96,12 +102,13 @@ export function Suggestion({ suggestion, children }) {
   `;
 }
 
-// Returns a sentence on what was left as it is, which may be empty. Or null, after showing why nothing was done.
+// Returns what there is to tell besides the decision, which may be empty. Or null, after showing why nothing was done.
 export async function decide(verb, id, more = {}, params = {}) {
   const answer = await send("POST", `/triage/${verb}`, { ids: [id], ...more }, params);
   if (answer?.refused[id]) toastProblem(answer.problems[id]);
   const kept = answer?.cards.flatMap((card) => card.unchanged);
-  return answer?.ok ? kept.map((what) => `Left as it is: ${what}.`).join(" ") : null;
+  const start = answer?.cards.some((card) => card.started) ? ["It starts as it is."] : [];
+  return answer?.ok ? [...start, ...kept.map((what) => `Left as it is: ${what}.`)].join(" ") : null;
 }
 
 export function CardSuggestion({ card: { task, suggestion } }) {
@@ -118,7 +125,9 @@ export function CardSuggestion({ card: { task, suggestion } }) {
                     ${suggestion.titles[suggestion.duplicate_of]}
                   </a>
                 `
-              : "It was declined."
+              : suggestion.verdict === "fixed"
+                ? "It was closed as fixed already."
+                : "It was declined."
           }
         </span>
         <${Button} icon=${icons.Undo2} onClick=${() => decide("undo", task.id)}>Take that back<//>
