@@ -111,9 +111,8 @@ class Landing:
     how: str | None = None
     # Why the last merge was refused.
     fault: str | None = None
-    # The commit that `pr` pushed, and the address of the task's pull request.
+    # The commit that `pr` pushed.
     pushed: str | None = None
-    pull_request: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

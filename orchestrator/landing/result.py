@@ -98,7 +98,7 @@ def take_back_unfinished(work: FinishedWork) -> None:
         move = Move(work.repository, str(known.base_branch), str(known.onto), str(known.landed_at))
         move.take_back()
         is_made = work.repository.git.is_ancestor(move.new, f"refs/heads/{move.branch}")
-        unmerged = Landing(known.task_id, known.tip, pushed=known.pushed, pull_request=known.pull_request)
+        unmerged = Landing(known.task_id, known.tip, pushed=known.pushed)
         with store.transaction():
             store.landings.put(replace(known, state=LandingState.MERGED) if is_made else unmerged)
 

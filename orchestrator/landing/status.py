@@ -129,7 +129,7 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
         status = WorktreeStatus(
             known.repository, known.base_branch, known.base_commit, known.branch, folder, known.head_commit
         )
-        status.left_out, status.pull_request = left_out_of(known), store.landings.pull_request(task.id)
+        status.left_out, status.pull_request = left_out_of(known), store.pulls.url_of(task.id)
         if planned := planned_paths(store, task):
             status.paths = PathComparison(planned)
         results = Results.of(board, store, known)

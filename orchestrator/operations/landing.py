@@ -7,10 +7,9 @@ from functools import partial
 
 from orchestrator import limits
 from orchestrator.agents import MODEL
-from orchestrator.board import amending, checks, reviews
+from orchestrator.board import amending, checks, pulls, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.board.editing import note
 from orchestrator.domain.landing import LandingState
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.proof import Proof
@@ -197,9 +196,7 @@ def open_pull_request(
         result.record(work, pushed=pushed)
         url = known or publisher.create(description(store, work.task, gate.mask, work.proof))
         with store.transaction():
-            store.landings.set_pull_request(task_id, url)
-            # Hermes starts no task for a day after a comment with a pull request's whole address.
-            note(store, task_id, "pull_request", f"Its pull request is {url.partition('://')[2] or url}")
+            pulls.record_push(store, task_id, url, pushed)
         return PullRequest(task_id, url, not known)
 
 

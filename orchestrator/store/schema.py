@@ -463,13 +463,33 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             SET reason = replace(reason, '. To go on: triago edit ' || budget_of || ' --budget USD', '')
             WHERE budget_of IS NOT NULL""",
         "ALTER TABLE triago_workers ADD COLUMN stop_words TEXT",
-        "ALTER TABLE triago_landings ADD COLUMN pull_request TEXT",
-        """INSERT INTO triago_landings (task_id, tip, state, pull_request)
-            SELECT w.task_id, head_commit, 'open', SUBSTR(body, 21) FROM task_comments c, triago_workspaces w
-            WHERE w.task_id = c.task_id AND head_commit IS NOT NULL AND c.id IN (
+        f"""CREATE TABLE triago_pulls (
+            task_id TEXT PRIMARY KEY,
+            url TEXT NOT NULL,
+            state TEXT NOT NULL,
+            since INTEGER,
+            head TEXT,
+            checks TEXT,
+            rounds {_COUNTER},
+            forgiven_rounds {_COUNTER},
+            round_from TEXT,
+            heard_outsider {_COUNTER},
+            reason TEXT NOT NULL DEFAULT '')""",
+        "CREATE INDEX triago_pulls_state ON triago_pulls (state)",
+        """INSERT INTO triago_pulls (task_id, url, state, since)
+            SELECT task_id, SUBSTR(body, 21), 'open', created_at FROM task_comments
+            WHERE task_id IS NOT NULL AND id IN (
                 SELECT MAX(id) FROM triago_notes JOIN task_comments ON id = comment_id
                 WHERE SUBSTR(body, 1, 20) = 'Its pull request is ' GROUP BY task_id)
-            ON CONFLICT (task_id, tip) DO UPDATE SET pull_request = excluded.pull_request""",
+            ON CONFLICT DO NOTHING""",
+        f"""CREATE TABLE triago_feedback (
+            task_id TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            item TEXT NOT NULL,
+            round_number INTEGER NOT NULL,
+            thread TEXT,
+            is_answered {_COUNTER},
+            PRIMARY KEY (task_id, kind, item))""",
         f"""CREATE TABLE triago_runs (
             run_id INTEGER NOT NULL PRIMARY KEY,
             task_id TEXT NOT NULL,

@@ -17,6 +17,7 @@ from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates, Takeovers
 from orchestrator.store.investigations import Investigations
 from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plans
+from orchestrator.store.pulls import Pulls
 from orchestrator.store.queries import Columns, Queue, Suspects
 from orchestrator.store.runs import Checks, Deliveries, Logs, Progresses, Runs, Usage, Workers
 from orchestrator.store.subscriptions import Outbox, Subscriptions
@@ -63,6 +64,7 @@ class Store:
         self.progress = Progresses(db)
         self.project = Projects(db)
         self.proofs = Proofs(db)
+        self.pulls = Pulls(db)
         self.runs = Runs(db)
         self.takeovers = Takeovers(db)
         self.tasks = Tasks(db)

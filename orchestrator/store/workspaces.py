@@ -39,13 +39,6 @@ class Landings(Statements):
     def in_state(self, state: str) -> list[Landing]:
         return self._db.records(Landing, "triago_landings WHERE state = ?", str(state))
 
-    def pull_request(self, task_id: str) -> str | None:
-        return next((one.pull_request for one in self.of(task_id) if one.pull_request), None)
-
-    def set_pull_request(self, task_id: str, address: str) -> None:
-        """A branch has one pull request, whichever version of the work was pushed last."""
-        self._db.write("UPDATE triago_landings SET pull_request = ? WHERE task_id = ?", [address, task_id])
-
     def put(self, landing: Landing) -> None:
         before = self.get(landing.task_id, landing.tip).state
         if landing.state not in (before, *LANDING_MOVES.get(before, LandingState)):

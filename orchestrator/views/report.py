@@ -131,7 +131,7 @@ class _Section:
                 line = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
                 needs[task.id] = replace(line, proof=proof)
                 continue
-            known, pull = store.workspaces.of(task.id), store.landings.pull_request(task.id)
+            known, pull = store.workspaces.of(task.id), store.pulls.url_of(task.id)
             detail = f"Its pull request is {pull}" if pull else str(known.branch)
             verb = "merge" if known.separate_base_branch else "diff"
             report.ready_to_merge.append(replace(self._finished(task, detail, verb), proof=proof))
@@ -273,7 +273,7 @@ def queue(board: Board) -> Queue:
 
 def _finished(store: Store, task: Task, group: str, fault: str | None) -> Finished:
     """`group` is where Needs you lists it if it has a fault."""
-    summary, is_pushed = _summary(store, task).partition("\n")[0], bool(store.landings.pull_request(task.id))
+    summary, is_pushed = _summary(store, task).partition("\n")[0], bool(store.pulls.url_of(task.id))
     fault = fault and fault.splitlines()[0]
     text, look = fault or ("It has a pull request." if is_pushed else summary), LOOKS[group if fault else "merge"]
     return Finished(task.id, task.title, summary, task.completed_at or 0, is_pushed, fault, text, look)
@@ -307,7 +307,7 @@ def review_of(board: Board, task_id: str) -> Review:
             model_spending=spending([call for one in family for call in store.calls.of(one.id)]),
             agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
             merged_into=merged_into,
-            pull_request=store.landings.pull_request(task.id),
+            pull_request=store.pulls.url_of(task.id),
             can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
         )
         try:

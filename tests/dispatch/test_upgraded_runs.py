@@ -74,7 +74,7 @@ def test_what_the_releases_events_said_outlives_them(triago, old, route):
         assert [(one.command, one.problem) for one in store.checks.results(checked)] == [("true", "")]
         assert [checks.was_skipped(store, store.tasks.get(one)) for one in (checked, skipped)] == [False, True]
         assert store.progress.of(checked).lacks_work_of == skipped
-        assert store.landings.pull_request(checked) == "https://example.com/pull/7"
+        assert store.pulls.url_of(checked) == "https://example.com/pull/7"
 
 
 def test_a_limit_that_was_guessed_from_a_commands_words_still_counts_as_a_run(triago, crew, old, board):

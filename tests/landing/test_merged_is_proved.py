@@ -278,7 +278,7 @@ def test_a_move_that_stops_half_way_is_taken_back(triago, inside, bench, tmp_pat
     smudge = f"MERGE=$(ps -o ppid= $PPID); {once}; cat"
     sh(inside, f"git config filter.fatal.smudge '{smudge}'; git config filter.fatal.clean cat")
     sh(inside, "git config filter.fatal.required true; echo unsaved > README")
-    columns = "task_id, tip, state, pull_request"
+    columns = "task_id, tip, state, pushed"
     triago.sql(
         f"INSERT INTO triago_landings ({columns}) SELECT task_id, head_commit, 'open', 'PR' FROM triago_workspaces"
     )
@@ -296,7 +296,7 @@ def test_a_move_that_stops_half_way_is_taken_back(triago, inside, bench, tmp_pat
     else:
         triago("merge", task_id)
         assert sh(inside, "git status --porcelain; cat a b/new m z").split() == ["M", "README", *["new"] * 4]
-    assert triago.sql("SELECT pull_request FROM triago_landings") == [("PR",)]
+    assert triago.sql("SELECT pushed FROM triago_landings") == [("PR",)]
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])

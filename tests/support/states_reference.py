@@ -8,6 +8,7 @@ from pathlib import Path
 from orchestrator.board.waits import RULES
 from orchestrator.domain.landing import LANDING_MOVES, LandingState
 from orchestrator.domain.plan import PLAN_MOVES, PlanState
+from orchestrator.domain.pull import PULL_REQUEST_MOVES, PullRequestState
 from orchestrator.domain.run import OUTCOMES, RUN_MOVES, RunOutcome, RunPhase
 from orchestrator.domain.task import TRANSITIONS, Move, Status
 from orchestrator.domain.wait import Ender
@@ -58,6 +59,14 @@ base no longer has it.
 {landing_diagram}
 
 {landing_states}
+
+## A pull request
+
+[Pull requests](pull-requests.md) says how one is followed.
+
+{pull_diagram}
+
+{pull_states}
 
 ## Waits
 
@@ -129,6 +138,8 @@ def reference():
         plan_states=glossary("State", PlanState),
         landing_diagram=diagram(LandingState, LANDING_MOVES),
         landing_states=glossary("State", LandingState),
+        pull_diagram=diagram(PullRequestState, PULL_REQUEST_MOVES),
+        pull_states=glossary("State", PullRequestState),
         waits=table(["Wait", "Meaning", "Ended by", "Group"], waits()),
     )
 

@@ -1,0 +1,101 @@
+"""A card's pull request, from its opening until it is merged or closed, and the feedback that its agent was given."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+MOST_ROUNDS = 3
+# Earlier releases kept the address without its scheme.
+_ON_GITHUB = re.compile(r"(?:https?://)?(\w[\w.:-]*/[\w.-]+/[\w.-]+)/pull/(\d{1,18})", re.ASCII)
+
+
+class PullRequestState(StrEnum):
+    # It waits for its checks, its reviewers or its merge.
+    OPEN = "open"
+    # Feedback has gone to its agent, and the fix has not been pushed yet.
+    FIXING = "fixing"
+    # The fix has been pushed, and the reviewers have yet to be answered.
+    ANSWERING = "answering"
+    # It has feedback that no round will be started for, until a person says so.
+    STALLED = "stalled"
+    # It was closed without being merged.
+    CLOSED = "closed"
+    # It was merged, and that is recorded as a landing.
+    MERGED = "merged"
+
+
+_OPEN, _FIXING, _ANSWERING, _STALLED, _CLOSED, _MERGED = PullRequestState
+PULL_REQUEST_MOVES: dict[str, set[PullRequestState]] = {
+    _OPEN: {_FIXING, _STALLED, _CLOSED, _MERGED},
+    _FIXING: {_ANSWERING, _STALLED, _CLOSED, _MERGED},
+    _ANSWERING: {_OPEN, _CLOSED, _MERGED},
+    _STALLED: {_OPEN, _ANSWERING, _CLOSED, _MERGED},
+    _CLOSED: {_OPEN, _MERGED},
+    _MERGED: set(),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Pull:
+    """A card has one pull request at a time, whichever version of its work was pushed last."""
+
+    task_id: str
+    url: str
+    # A PullRequestState, and when it began.
+    state: str = PullRequestState.OPEN
+    since: int | None = None
+    # The commit that its branch was last known to be at, and what the checks of that commit came to.
+    head: str | None = None
+    checks: str | None = None
+    # How often feedback has gone to its agent, and how many of those rounds a person has forgiven with `retry`.
+    rounds: int = 0
+    forgiven_rounds: int = 0
+    # The tip of the card's own branch when the last round began.
+    round_from: str | None = None
+    # Whether the fix was made after reading someone without write access. Only a person pushes such a fix.
+    heard_outsider: bool = False
+    # What the last round is about, or why it has stalled. It quotes nobody.
+    reason: str = ""
+
+    @property
+    def repository(self) -> str | None:
+        """As HOST/OWNER/NAME. None if it is not on GitHub, and so cannot be followed."""
+        return found[1] if (found := _ON_GITHUB.fullmatch(self.url)) else None
+
+    @property
+    def number(self) -> int | None:
+        return int(found[2]) if (found := _ON_GITHUB.fullmatch(self.url)) else None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state not in (_CLOSED, _MERGED)
+
+    @property
+    def rounds_left(self) -> int:
+        return max(0, MOST_ROUNDS - self.rounds + self.forgiven_rounds)
+
+    def json(self) -> dict[str, Any]:
+        names = ("url", "repository", "number", "state", "since", "head", "checks", "rounds", "rounds_left", "reason")
+        return {name: getattr(self, name) for name in names}
+
+
+class FeedbackKind(StrEnum):
+    CHECK = "check"
+    CONFLICT = "conflict"
+    REVIEW = "review"
+    COMMENT = "comment"
+
+
+@dataclass(frozen=True, slots=True)
+class Feedback:
+    """One thing that a round was given. No later round is started for it."""
+
+    task_id: str
+    # A FeedbackKind, and what tells it from all others of its kind.
+    kind: str
+    item: str
+    round_number: int
+    # For a comment, the thread in which it is answered.
+    thread: str | None = None
+    is_answered: bool = False
