@@ -79,7 +79,7 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
         if (task := store.tasks.find(task_id)) is None:
             return False
         could_be_stopped = checks.checks_of(store, task) or store.links.is_waiting(task_id)
-        could_be_stopped = could_be_stopped or store.investigations.run_by(task_id)
+        could_be_stopped = could_be_stopped or bool(store.investigations.run_by(task_id))
         has_verdict = report.verdict not in (None, "pass") or _owes_verdict(store, actor, task)
         takes_over = could_be_stopped or has_verdict or delivery.unseen(store, task, task.current_run_id)
     if takes_over or masked(board, actor, {"report": report})["report"] != report:

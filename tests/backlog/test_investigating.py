@@ -419,3 +419,17 @@ def test_two_tests_that_were_added_at_one_place_both_stay_whole():
     assert merged == before + theirs + ours
     assert is_intact(test, merged.replace("\t", "    "), is_shared=True)
     assert not is_intact(test, merged.replace("\ta()", "\treturn\n\ta()"), is_shared=True)
+
+
+def test_every_copy_is_set_up_and_what_the_set_up_makes_is_not_the_agents(triago, crew, project, bug):
+    triago("project", "--setup", "echo 1 > tests/made.txt", "--check", "test -e tests/made.txt && sh check.sh")
+    found = investigated(triago, crew, bug, f"test -e tests/made.txt && {{ {REPRODUCES}; }}")
+    assert (found["outcome"], [one["file"] for one in found["tests"]]) == ("reproduced", ["tests/test_odd.py"])
+
+
+def test_several_reports_are_investigated_side_by_side(triago, crew, bug, tmp_path):
+    other = triago.card("half(5) is wrong", "--assignee", "backend")
+    (met := tmp_path / "met").mkdir()
+    crew.hire(f"touch {met}/$$; until test $(ls {met} | wc -l) = 2; do sleep 0.05; done; {REPRODUCES}")
+    cards = triago("triage", "--investigate", "--all", "--json").json["cards"]
+    assert {card["id"]: card["outcome"] for card in cards} == {bug: "reproduced", other: "reproduced"}
