@@ -29,7 +29,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.tiers"]
+pytest_plugins = ["tests.support.tiers", "tests.support.github.fixtures"]
 
 _SETTINGS = ("HERMES_", "OPENAI_", "ANTHROPIC_", "TRIAGO_", "PG")
 KEY = "sk-test-0123456789abcdef"

@@ -243,7 +243,7 @@ def _merge(args: argparse.Namespace) -> None:
 
 
 def _pull_request(args: argparse.Namespace) -> None:
-    from orchestrator.operations.landing import open_pull_request
+    from orchestrator.operations.publishing import open_pull_request
 
     board = board_of(args)
     with interruptible(), ProgressLine() as line:
@@ -251,7 +251,12 @@ def _pull_request(args: argparse.Namespace) -> None:
         pull = open_pull_request(
             board, actor(), args.id, squash=args.squash, allow_secrets=allowed, progress=line.update
         )
-    say_result(args, asdict(pull), f"{'Opened' if pull.is_new else 'Updated'} {pull.url}")
+    said = (
+        f"{'Opened' if pull.is_new else 'Updated'} {pull.url}"
+        if pull.url
+        else "Pushed. Open its pull request yourself."
+    )
+    say_result(args, asdict(pull), said)
 
 
 @for_each_task

@@ -31,6 +31,7 @@ from orchestrator.forges.protocols import (
     Thread,
     ThreadComment,
 )
+from orchestrator.home import Home
 
 # GitHub may show a change only after it has shown a later one, so each poll looks back this far.
 _OVERLAP_SECONDS = 60
@@ -81,6 +82,11 @@ class GitHub:
         self._access: dict[tuple[str, int | None], tuple[float, Access]] = {}
         self._may_not_ask_until = 0.0
         self._threads: dict[int, tuple[list[Any], list[Thread]]] = {}
+
+    @classmethod
+    def at(cls, address: Address, home: Home, mask: Callable[[str], str]) -> "GitHub":
+        """Every process of the home takes turns through one folder, and so shares GitHub's limits."""
+        return cls(address, Gh(address.host, home.environ, home.state_folder / "forges"), mask)
 
     def me(self) -> Account:
         # Asked each time, at no cost in quota, since the person may sign in as someone else while a daemon runs.

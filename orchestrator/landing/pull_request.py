@@ -1,11 +1,9 @@
-"""Pushes a finished branch, and opens a pull request that describes its plan, checks and cost, through `gh`."""
+"""Pushes a finished branch, and opens a pull request that describes its plan, checks and cost."""
 
-import json
 import os
 import re
-import shutil
 import subprocess
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +15,10 @@ from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Revision, Task
+from orchestrator.forges import remotes
+from orchestrator.forges.github import GitHub
+from orchestrator.forges.protocols import Address, Forge, PullRequest
+from orchestrator.home import Home
 from orchestrator.landing.finished import FinishedWork
 from orchestrator.llm.ledger import spending
 from orchestrator.secrecy.gate import Gate
@@ -29,7 +31,6 @@ _TIMEOUT_SECONDS = 1800
 _TITLE_CHARACTERS, BODY_CHARACTERS = 256, 65_536
 # Enough of a word to know it by, even where a branch's name has cut it short.
 _WORD = re.compile(r"(?<![a-z0-9])[a-z0-9]{6}")
-_OWNER = re.compile(r"[:/]([^/:]+)/[^/]+/?$")
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,11 @@ class Remote:
 
 @dataclass(frozen=True)
 class Publisher:
-    """Runs git and gh as the person would, with their logins and hooks. Git LFS uploads its files in a hook."""
+    """Runs git as the person would, with their logins and hooks. Git LFS uploads its files in a hook."""
 
     work: FinishedWork
     remote: Remote
-    environ: Mapping[str, str]
+    home: Home
     gate: Gate
 
     @cached_property
@@ -81,12 +82,16 @@ class Publisher:
         masked = set(_WORD.findall(task.title.lower())) - set(_WORD.findall(self.gate.mask_title(task.title).lower()))
         return default_branch(task.id) if is_named_for(own, task.id) and any(word in own for word in masked) else own
 
-    def find_open(self) -> str | None:
-        """The address of the branch's open pull request. This also finds out whether gh can work, before any push."""
-        if not shutil.which("gh", path=self.environ.get("PATH")):
-            raise WorkspaceError("it needs GitHub's `gh`, which is not on PATH. See https://cli.github.com")
-        listing = self._run("gh", "pr", "list", f"--head={self.branch}", "--json=url")
-        return next((str(one["url"]) for one in json.loads(listing)), None)
+    @cached_property
+    def forge(self) -> Forge | None:
+        """The repository that gets the pull request. None unless it is on GitHub."""
+        address = remotes.github_address(self.work.repository.path, self.remote.base_on, self.home.environ)
+        return GitHub.at(address, self.home, self.gate.mask) if address else None
+
+    @cached_property
+    def fork(self) -> Address | None:
+        """The repository that gets the branch."""
+        return remotes.github_address(self.work.repository.path, self.remote.push_to, self.home.environ, push=True)
 
     def check_base_is_published(self) -> None:
         work, git = self.work, self.work.repository.git
@@ -102,24 +107,18 @@ class Publisher:
     def push(self, commit: str) -> None:
         self._run("git", "push", "--quiet", "--", self.remote.push_to, f"{commit}:refs/heads/{self.branch}")
 
-    def create(self, body: str) -> str:
-        """Returns the pull request's address."""
-        head, git = self.branch, self.work.repository.git
-        is_fork = self.remote.push_to != self.remote.base_on
-        if is_fork and (owner := _OWNER.search(git("config", f"remote.{self.remote.push_to}.url"))):
-            head = f"{owner[1]}:{head}"
+    def create(self, forge: Forge, body: str) -> PullRequest:
         title = " ".join(self.title.split())[:_TITLE_CHARACTERS]
-        flags = [f"--head={head}", f"--base={self.remote.base}", f"--title={title}", "--body-file=-"]
-        return self._run("gh", "pr", "create", *flags, stdin=body).strip().rpartition("\n")[2]
+        return forge.open_pull_request(self.branch, base=self.remote.base, title=title, body=body, fork=self.fork)
 
-    def _run(self, *argv: str, stdin: str = "") -> str:
-        variables = {name: value for name, value in self.environ.items() if not GIT_LOCATION_NAME.fullmatch(name)}
+    def _run(self, *argv: str) -> str:
+        variables = {name: value for name, value in self.home.environ.items() if not GIT_LOCATION_NAME.fullmatch(name)}
         try:
             done = subprocess.run(
                 argv,
                 cwd=self.work.repository.path,
-                env=variables | {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_FORCE_TTY": ""},
-                input=stdin.encode(),
+                env=variables,
+                input=b"",
                 capture_output=True,
                 timeout=_TIMEOUT_SECONDS,
                 check=False,

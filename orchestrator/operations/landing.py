@@ -1,13 +1,13 @@
-"""What a person does with finished work: merge it, open a pull request for it, or send it back."""
+"""What a person does with finished work: merge it, or send it back."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
 from orchestrator import limits
 from orchestrator.agents import MODEL
-from orchestrator.board import amending, checks, pulls, reviews
+from orchestrator.board import amending, checks, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.domain.landing import LandingState
@@ -17,7 +17,6 @@ from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor, Task
 from orchestrator.landing import cleanup, finished, result
 from orchestrator.landing.finished import FinishedWork
-from orchestrator.landing.pull_request import Publisher, Remote, description
 from orchestrator.landing.status import uncommitted_in, worktree_status
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
@@ -34,11 +33,9 @@ from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
 from orchestrator.workspaces.merged import FOUND, Results
-from orchestrator.workspaces.outgoing import Finding, gate_for
 from orchestrator.workspaces.preparing import check_out, discard_left_trials, fetch_as_person, trial_of
 
 Progress = Callable[[str], None]
-_MOST_FINDINGS = 50
 
 
 @dataclass
@@ -64,14 +61,6 @@ class Merged:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class PullRequest:
-    task_id: str
-    url: str
-    # False if the branch had an open pull request already, which the push has updated.
-    is_new: bool
-
-
 class NotMerged(Conflict):
     """The merge conflicts or fails a check, so `resolve` would hand it to an agent."""
 
@@ -80,28 +69,6 @@ class NotMerged(Conflict):
         remedy = anyway if is_on_base_too else finished.how_to_resolve(task_id)
         super().__init__(f"{task_id} is not merged: {fault}\nNothing has changed.", remedy)
         self.fault = fault
-
-
-class HoldsSecrets(Conflict):
-    """A push would publish what looks like secrets."""
-
-    def __init__(self, task_id: str, found: list[Finding], allowed: Collection[str]) -> None:
-        self.found = found
-        shown = found[:_MOST_FINDINGS]
-        rest = [f"and {len(found) - len(shown):,} more"] if len(found) > len(shown) else []
-        ids = ",".join([*allowed, *(one.id for one in shown)])
-        lines = [
-            f"Nothing is pushed, because the commits of {task_id} add what may be secret:",
-            *(f"  {line}" for line in [*shown, *rest]),
-        ]
-        super().__init__(
-            "\n".join(lines),
-            Remedy("request-changes", (task_id,), "WORDS", "To have it taken out"),
-            Remedy(
-                "pr", (task_id,), "--squash", "Earlier commits keep it even then. To push only the files as they end up"
-            ),
-            Remedy("pr", (task_id,), f"--allow-secret {ids}", "If none of these is a secret"),
-        )
 
 
 @dataclass
@@ -128,7 +95,7 @@ def merge(
     With `resolve`, a conflict or a failed check reopens the task with the base merged in, and is no error.
     `commit` is the tip that the person reviewed. A branch that has moved since is refused.
     """
-    with _finished(board, actor, task_id, "merge", progress, commit) as (store, work):
+    with holding_finished(board, actor, task_id, "merge", progress, commit) as (store, work):
         merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task), proof=work.proof)
         try:
             if work.landing:
@@ -138,7 +105,7 @@ def merge(
                         f"It is on {work.base.upstream_name}. Pull to have it on your {work.base.name}."
                     )
             else:
-                _check_all_is_committed(store, work)
+                check_all_is_committed(store, work)
                 if not skip_check:
                     check_is_intact(board, store, work.task, work.commit)
                 _merge(board, store, work, merged, progress, squash=squash, skip_check=skip_check)
@@ -161,43 +128,6 @@ def merge(
                 f"freeing them was interrupted. {Remedy('merge', (task_id,), '', 'To finish').advice}"
             )
         return merged
-
-
-def open_pull_request(
-    board: Board,
-    actor: Actor,
-    task_id: str,
-    *,
-    squash: bool = False,
-    allow_secrets: Collection[str] = (),
-    commit: str | None = None,
-    progress: Progress = lambda _: None,
-) -> PullRequest:
-    """`allow_secrets` holds the ids of findings that the person has looked at, and that are no secrets."""
-    with _finished(board, actor, task_id, "open a pull request for", progress, commit) as (store, work):
-        publisher = Publisher(work, Remote.of(work), board.home.environ, gate := gate_for(board, store))
-        remote, git = publisher.remote, work.repository.git
-        changes = work.results.at(git.commit_of(remote.base_ref) or work.base.local).changes(task_id, work.commit)
-        if git.commit_of(remote.base_ref) and changes.target.landing_of(task_id, work.commit):
-            raise WorkspaceError(f"{remote.base_on} has it on {remote.base} already")
-        _check_all_is_committed(store, work)
-        publisher.check_base_is_published()
-        before = git.newest(git.existing(record.pushed for record in store.landings.of(task_id)))
-        # What was pushed before stays, so that no push has to be forced.
-        is_plain = not (squash or changes.why_one_commit) and all(git.is_ancestor(one, work.commit) for one in before)
-        pushed = work.commit if is_plain else result.in_one_commit(board, work, changes, publisher.title, before)
-        progress("looking for secrets")
-        if found := [one for one in publisher.secrets_in(pushed, before) if one.id not in allow_secrets]:
-            raise HoldsSecrets(task_id, found, allow_secrets)
-        progress("asking GitHub")
-        known = publisher.find_open()
-        progress(f"pushing {publisher.branch} to {remote.push_to}")
-        publisher.push(pushed)
-        result.record(work, pushed=pushed)
-        url = known or publisher.create(description(store, work.task, gate.mask, work.proof))
-        with store.transaction():
-            pulls.record_push(store, task_id, url, pushed)
-        return PullRequest(task_id, url, not known)
 
 
 def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> list[Task]:
@@ -227,7 +157,7 @@ def _can_edit(board: Board, task: Task, profile: str) -> bool:
 
 
 @contextmanager
-def _finished(
+def holding_finished(
     board: Board, actor: Actor, task_id: str, action: str, progress: Progress, commit: str | None
 ) -> Iterator[tuple[Store, FinishedWork]]:
     require_no_agent(actor, f"{action} a task")
@@ -261,7 +191,7 @@ def _fetch_later_commits(board: Board, store: Store, tasks: list[Task]) -> None:
             branch.fetch_persons_commits()
 
 
-def _check_all_is_committed(store: Store, work: FinishedWork) -> None:
+def check_all_is_committed(store: Store, work: FinishedWork) -> None:
     """A person may have mended something in a worktree, and would expect that to go with the rest."""
     for one in [work.task, *(part for part in store.parts.descendants(work.task.id) if part.finished)]:
         known = store.workspaces.of(one.id)

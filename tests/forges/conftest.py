@@ -5,11 +5,10 @@ import pytest
 from orchestrator.forges.gh import Gh
 from orchestrator.forges.github import GitHub
 from orchestrator.forges.protocols import Address
-from tests.support.github.fixtures import either_gh, github  # noqa: F401
 
 
 @pytest.fixture
-def connect(github, tmp_path):  # noqa: F811
+def connect(github, tmp_path):
     """Makes a client that remembers nothing, as after a kill."""
 
     def connect(name="acme/app", clock=github, **variables):

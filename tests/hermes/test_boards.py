@@ -101,18 +101,13 @@ def test_hermes_goes_on_in_the_folder_that_we_made(triago, hermes, bench, reposi
     assert triago("merge", later, "--json").json["kept"] == {}
 
 
-def test_hermes_starts_work_that_is_sent_back_after_a_pull_request(
-    triago, hermes, team, bench, repository, monkeypatch
-):
-    """Hermes's guard knows only addresses at github.com, which the real gh's stand-in does not have."""
-    url = "https://github.com/acme/app/pull/7"
-    (gh := team / "bin/gh").parent.mkdir()
-    gh.write_text(f'#!/bin/sh\nif [ "$2" = list ]; then echo []; else cat > /dev/null; echo {url}; fi\n')
-    gh.chmod(0o755)
-    monkeypatch.setenv("PATH", str(gh.parent), prepend=":")
-    sh(repository, "git clone -q --bare . ../remote.git; git remote add origin ../remote.git; git fetch -q")
+def test_hermes_starts_work_that_is_sent_back_after_a_pull_request(triago, hermes, team, bench, repository, github):
+    """Hermes's guard knows only addresses at github.com."""
+    github.repo.connect(repository)
+    github.repo.url = "https://github.com/acme/app"
     task_id = bench.work("touch new", "--assignee", "backend")
-    triago("pr", task_id)
+    url = triago("pr", task_id, "--json").json["url"]
+    assert url == "https://github.com/acme/app/pull/1"
     triago("request-changes", task_id, "One more file")
     assert url in triago("show", task_id).out
     assert [one["task_id"] for one in hermes("kanban", "dispatch", "--dry-run", "--json")["spawned"]] == [task_id]

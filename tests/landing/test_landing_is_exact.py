@@ -44,13 +44,6 @@ echo stashed >> diary; git stash -q; echo unsaved >> diary; echo untracked > dra
 THEIR_OWN = """git for-each-ref | grep -Ev 'refs/triago/|/triago/|/main$'; git stash list; git symbolic-ref HEAD
 cat .git/config "$GIT_CONFIG_GLOBAL"; ls .git/hooks; git status --porcelain"""
 PRUNE = "rm -f .git/ORIG_HEAD; git reflog expire --expire=now HEAD main; git gc -q --prune=now"
-GH = """#!/bin/sh
-case "$1 $2" in
-"pr create") echo https://example.invalid/pull/1 ;;
-"pr list") case "$*" in *--jq*) ;; *) echo '[]' ;; esac ;;
-"pr view") exit 1 ;;
-esac
-"""
 # Stands in for git, and kills the command before or after one of its calls.
 FATAL_GIT = """#!/bin/sh
 echo >> {folder}/calls
@@ -687,11 +680,7 @@ class History:
             self.check()
 
 
-def test_landing_is_exact(triago, inside, bench, model, tmp_path, monkeypatch, mishap_seed, record_property):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/gh").write_text(GH)
-    (tmp_path / "bin/gh").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+def test_landing_is_exact(triago, inside, bench, model, mishap_seed, record_property):
     history = History(mishap_seed, triago, bench, model, inside)
     try:
         for _ in range(5 if mishap_seed < 4 else 12):

@@ -93,14 +93,8 @@ def test_a_huge_change_is_loaded_as_it_is_read(bench, visit):
 
 
 @pytest.mark.parametrize("name", ["notes", "test.pem"])
-def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, tmp_path, monkeypatch, name):
-    """The real gh is tested in tests/landing."""
-    url = "https://example.org/acme/app/pull/7"
-    (gh := tmp_path / "bin/gh").parent.mkdir()
-    gh.write_text(f'#!/bin/sh\nif [ "$2" = list ]; then echo []; else cat > /dev/null; echo {url}; fi\n')
-    gh.chmod(0o755)
-    monkeypatch.setenv("PATH", str(gh.parent), prepend=":")
-    sh(repository, "git clone -q --bare . ../remote.git; git remote add origin ../remote.git; git fetch -q")
+def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, github, name):
+    github.repo.connect(repository)
     task_id = bench.work(f"echo more | tee -a README {name}; git add {name}; git commit -qm Mine")
     page = visit(f"?view=review&of={task_id}")
     button(page, "Open a pull request").click()
@@ -110,5 +104,5 @@ def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, tmp
         check_looks(page, "review-secret", ".diff")
         button(page, "These are no secrets").click()
         button(page.locator("dialog"), "Push").click()
-    expect(page.get_by_role("link", name="See the pull request")).to_have_attribute("href", url)
-    assert sh(tmp_path / "remote.git", f"git show triago/{task_id}:README") == "hello\nmore"
+    expect(page.get_by_role("link", name="See the pull request")).to_have_attribute("href", f"{github.repo.url}/pull/1")
+    assert github.repo.git("show", f"triago/{task_id}:README") == "hello\nmore"

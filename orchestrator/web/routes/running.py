@@ -10,7 +10,7 @@ from orchestrator.board.board import all_boards as every_board
 from orchestrator.domain.task import PERSON
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import MAX_NUMBER
-from orchestrator.operations import dispatching, landing, runs, stopping, takeover, tasks
+from orchestrator.operations import dispatching, landing, publishing, runs, stopping, takeover, tasks
 from orchestrator.views.activity import pieces_of
 from orchestrator.views.report import Queue, Report, Review, diff_json, patch_of, queue, report_on, review_of
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome, TheJobs, in_own_thread, refusal
@@ -199,10 +199,10 @@ async def merge(board: TheBoard, jobs: TheJobs, task_id: str, how: Merge | None 
             return refusal(409, error.problem, fault=error.fault)
 
 
-@router.post("/tasks/{task_id}/pr", response_model=landing.PullRequest)
+@router.post("/tasks/{task_id}/pr", response_model=publishing.PullRequest)
 async def pull_request(
     board: TheBoard, jobs: TheJobs, task_id: str, how: Push | None = None
-) -> landing.PullRequest | Response:
+) -> publishing.PullRequest | Response:
     """Push finished work, and open a pull request through `gh`.
 
     A refusal has `secrets` if the commits add any, each with its `id` and its `place`.
@@ -211,9 +211,9 @@ async def pull_request(
     with jobs.started(board, task_id) as job:
         try:
             return await in_own_thread(
-                lambda: landing.open_pull_request(board, PERSON, task_id, progress=job.update, **options)
+                lambda: publishing.open_pull_request(board, PERSON, task_id, progress=job.update, **options)
             )
-        except landing.HoldsSecrets as error:
+        except publishing.HoldsSecrets as error:
             secrets = [{"id": one.id, "place": one.place} for one in error.found]
             return refusal(409, error.problem, secrets=secrets)
 

@@ -1,4 +1,4 @@
-"""Import `github` into a conftest.py to use it."""
+"""The fixtures that give any test a GitHub."""
 
 import pytest
 
