@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 from orchestrator.agents.programs import reader_for
 from tests.agents.test_real_programs import CLAUDE, CODEX, FOUR, SHELL, THREE
+from tests.runs.test_brief import repeated
 from tests.support.agent_model import COMPLETE, HttpError, Tokens, agent_model, point_agents_at
 from tests.support.real_agents import isolate
 from tests.support.workers import until
@@ -51,6 +53,9 @@ def test_a_request_for_changes_resumes_the_conversation_and_each_run_is_counted_
     crew.run(), crew.dispatch()
     assert ended_runs(triago, task_id) == ["completed"] * 2, triago("log", task_id).out
     assert "Make it ultramarine" in json.dumps(llm.turns[0])
+    texts = map(json.loads, re.findall(r'"(?:[^"\\]|\\.)*"', json.dumps(llm.turns[0])))
+    (resumed,) = [text for text in texts if "earlier in this conversation" in text]
+    assert repeated(resumed) == [], resumed
     assert "kanban_complete" in json.dumps(llm.turns[0].get("input") or llm.turns[0]["messages"][1:])
     first, second = triago.show(task_id)["usage"]
     assert first["conversation"] == second["conversation"] is not None

@@ -112,3 +112,15 @@ def test_the_drawer_names_an_outsider(triago, api, visit):
     page = visit(f"?task={card}")
     expect(page.locator(".properties")).to_contain_text("stranger (outsider)")
     expect(page.locator(".comment", has_text="Approved").locator(".chip", has_text="outsider")).to_be_visible()
+
+
+def test_a_release_says_that_a_small_card_starts(triago, api, serve, visit):
+    reply = opinions(Typo={"size": "small", "risk": "none", "assignee": "backend"})
+    serve(lambda request: json.dumps(reply(request)))
+    task_id = triago.card("Typo in the footer", "--hold")
+    triago.start("triage", task_id).communicate()
+    triago("triage", "--accept", task_id)
+    page = visit(f"?task={task_id}")
+    button(page.locator(".drawer"), "Release").click()
+    expect(page.get_by_text("It starts as it is, for backend.")).to_be_visible()
+    assert triago.status(task_id) == "ready"
