@@ -158,6 +158,15 @@ def test_tests_are_named_even_if_the_answers_are_unknown(triago, inside, runs, b
     assert f"{REMOVED} The base's tests pass: unknown (" in triago("status", "--full").out
 
 
+def test_it_survives_gc_and_an_export(triago, runs, bench, tmp_path):
+    before = proof_of(triago, task_id := bench.work(REWRITES))
+    triago("gc")
+    (tmp_path / "board.json").write_text(triago("export").out)
+    triago("boards", "create", "copy")
+    triago("--board", "copy", "import", str(tmp_path / "board.json"))
+    assert triago("--board", "copy", "show", task_id, "--json").json["worktree"]["proof"] == before
+
+
 def test_a_test_removed_from_a_rust_source_file_is_named(triago, inside, runs, bench):
     commit_files(inside, {"src/lib.rs": "#[test]\nfn adds() {\n    check();\n}\n"})
     task_id = bench.work("echo > src/lib.rs")
