@@ -68,6 +68,8 @@ def accept(
         change.close(found)
     else:
         change.improve(found, is_profile)
+        if by_person:
+            store.cards.update(task.id, is_vouched_for=True)
     _settle(store, stored, AssessmentState.ACCEPTED, by, change.record | {"by_person": by_person})
     return change.decided
 
@@ -106,6 +108,8 @@ def undo(store: Store, task: Task, stored: StoredAssessment, by: str) -> Decided
     """Take back a decision. What a person has changed since then stays."""
     change = _Change(store, Decided(task), by)
     change.revert(stored.replaced)
+    if stored.replaced.get("by_person") and not store.cards.of(task.id).is_released:
+        store.cards.update(task.id, is_vouched_for=False)
     if stored.state == AssessmentState.DISMISSED:
         change.decided.changed.append(f"no longer dismissed: {Assessment.of(stored).label or 'its suggestions'}")
     latest, *earlier = store.assessments.of(task.id)

@@ -27,6 +27,8 @@ class HoldCause(StrEnum):
     UNPLANNED = "unplanned"
     # The project's check fails on its base. A change of the base branch ends the hold.
     RED_BASE = "red_base"
+    # An outsider edited its source after it had been released.
+    EDITED = "edited"
 
 
 STOPS = (HoldCause.STOP, HoldCause.LASTING_STOP)
@@ -80,6 +82,11 @@ def _payload(by: str, cause: str, reason: str = "") -> dict[str, str]:
 def holder(store: Store, task_id: str) -> str | None:
     """The id of the task whose hold covers this task: the task itself, or a root above it. None if it is not held."""
     return next(filter(store.holds.has, store.parts.upwards(task_id)), None)
+
+
+def is_vouched_for(store: Store, task_id: str) -> bool:
+    """Whether a person has accepted or released the card that this task is, or is a part of."""
+    return store.cards.of(list(store.parts.upwards(task_id))[-1]).is_vouched_for
 
 
 def open_edit_window(store: Store, task_id: str) -> int | None:

@@ -249,6 +249,7 @@ _HOLDS: dict[str, tuple[Kind, str]] = {
     HoldCause.STOP: (Kind.STOPPED, "resume"),
     HoldCause.LASTING_STOP: (Kind.STOPPED, "resume"),
     HoldCause.APPROVAL: (Kind.APPROVAL, "release"),
+    HoldCause.EDITED: (Kind.APPROVAL, "release"),
     HoldCause.RED_BASE: (Kind.RED_BASE, "retry"),
     HoldCause.LIMIT: (Kind.LIMIT, "release"),
 }

@@ -23,6 +23,7 @@ from orchestrator.cli import (
     runs,
     setup,
     steering,
+    syncing,
     tasks,
     transfer,
 )
@@ -61,6 +62,7 @@ _FAMILIES = {
     "Plan": planning.register,
     "Steer a plan": steering.register,
     "Triage a backlog": backlog.register,
+    "Follow a tracker": syncing.register,
     "Change tasks": tasks.register,
     "Start and end runs": runs.register,
     "Stop and go on": runs.register_stopping,

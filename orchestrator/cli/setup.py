@@ -258,6 +258,13 @@ def register_project(verbs: Verbs) -> None:
         action=argparse.BooleanOptionalAction,
         help="let its checks run at once; by default they take turns",
     )
+    project.add_argument("--tracker", choices=["github", "none"], help="follow the issues of the repository's remote")
+    project.add_argument(
+        "--trusted", metavar="LOGINS", action="append", help="who else may release a card with the label triago"
+    )
+    project.add_argument(
+        "--land", choices=["manual", "merge", "pr"], help="what the daemon does with finished work; at first, manual"
+    )
     project.add_argument("--remove", action="store_true", help="part the repository and the board; the cards stay")
 
 
@@ -286,9 +293,11 @@ def board_for_idea(args: argparse.Namespace, *, may_ask: bool) -> "Board":
 
 
 def _project(args: argparse.Namespace) -> None:
+    from orchestrator.domain.landing import Land
     from orchestrator.operations import projects
 
-    wanted = projects.Wanted(args.setup, args.check, args.base, args.overlap)
+    land = args.land and Land(args.land)
+    wanted = projects.Wanted(args.setup, args.check, args.base, args.overlap, land, args.tracker, args.trusted)
     if args.remove:
         if wanted != projects.Wanted():
             raise UsageError("--remove takes no other setting.")
@@ -305,6 +314,10 @@ def _project(args: argparse.Namespace) -> None:
         facts = {"repository": project.repository, "base": project.base, "setup": project.setup, "check": project.check}
         if project.checks_overlap:
             facts["overlap"] = "checks may run at once"
+        if project.tracker:
+            facts |= {"tracker": project.tracked, "trusted": ", ".join(["you", *project.trusted])}
+        if project.land != Land.MANUAL:
+            facts["land"] = project.land
         say(f"{'Made the project' if saved.is_new else 'Project'} {saved.board.slug}")
         say(indent(table([[name, value or "none"] for name, value in facts.items()]), "  "))
         where = f"On {project.base}{', in the sandbox' if saved.is_tried_inside else ''}"

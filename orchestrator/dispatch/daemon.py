@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ import psutil
 from orchestrator import processes
 from orchestrator.board.board import Board
 from orchestrator.dispatch.open_boards import stamps
+from orchestrator.dispatch.polling import Poll, Poller
 from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, Supervisor, TickReport
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.domain.problem import StoreError, TriagoError
@@ -91,6 +92,7 @@ def run_daemon(
     stop: threading.Event,
     on_tick: Callable[[Tick], None],
     on_plan: Callable[[Outcome], None],
+    polls: Sequence[Poll] = (),
 ) -> None:
     home.ensure()
     with (
@@ -98,6 +100,7 @@ def run_daemon(
         closing(Dispatcher(home, options, is_daemon=True)) as dispatcher,
         Notifier(home, options.board).running(is_told_of_changes=True) as notifier,
         noting_standstills(home) as check_for_standstill,
+        Poller(home, options.board, polls).running() as poller,
     ):
         _take_daemon_lock(home, daemon_lock_scope)
         # Create the board now, so that it is already being watched when its first card arrives.
@@ -127,13 +130,16 @@ def run_daemon(
             _take_daemon_lock(home, daemon_lock_scope)
             notifier.wake(tick.reports)
             tick.notices += notifier.problems
+            tick.notices += [poller.news.get() for _ in range(poller.news.qsize())]
             on_tick(tick)
-            _await_change(dispatcher, stop, files, _longest_sleep(tick, dispatcher))
+            _await_change(dispatcher, poller, stop, files, _longest_sleep(tick, dispatcher))
             while not dispatcher.auto.finished.empty():
                 on_plan(dispatcher.auto.finished.get())
 
 
-def _await_change(dispatcher: Dispatcher, stop: threading.Event, files: list[object], seconds: float) -> None:
+def _await_change(
+    dispatcher: Dispatcher, poller: Poller, stop: threading.Event, files: list[object], seconds: float
+) -> None:
     now, pause = time.monotonic(), _POLL_SECONDS
     due, next_file_check = now + seconds, now + _WATCH_SECONDS
     while not stop.is_set():
@@ -144,7 +150,7 @@ def _await_change(dispatcher: Dispatcher, stop: threading.Event, files: list[obj
             return
         # With hundreds of boards, looking at each would otherwise keep a core busy.
         pause = min(max(_POLL_SECONDS, (time.thread_time() - cost) / _POLLING_SHARE), _WATCH_SECONDS)
-        if any(child.poll() is not None for child in dispatcher.children):
+        if not poller.news.empty() or any(child.poll() is not None for child in dispatcher.children):
             return
         if now >= next_file_check:
             next_file_check = now + _WATCH_SECONDS

@@ -115,6 +115,14 @@ class Landing:
     pushed: str | None = None
 
 
+class Land(StrEnum):
+    """What automation does with finished work."""
+
+    MANUAL = "manual"
+    MERGE = "merge"
+    PR = "pr"
+
+
 @dataclass(frozen=True, slots=True)
 class Project:
     """A repository that has a board of its own. The two shell commands are a person's, and may be empty."""
@@ -125,3 +133,9 @@ class Project:
     check: str = ""
     # Otherwise its checks take turns, since they may share a port or a database.
     checks_overlap: bool = False
+    land: Land = Land.MANUAL
+    # The kind of tracker that it follows, and the repository there, as HOST/OWNER/NAME in lower case. Or both empty.
+    tracker: str = ""
+    tracked: str = ""
+    # The logins, in lower case, whose label releases a card as the signed-in person's does.
+    trusted: tuple[str, ...] = ()

@@ -63,7 +63,7 @@ class WaitKind(StrEnum):
     HELD = "held", _PERSON, "A person holds it, or its root."
     SET_ASIDE = "set_aside", _PERSON, "It is held until a person next moves or plans it."
     STOPPED = "stopped", _PERSON, "A person stopped it, or its root.", NeedKind.HELD
-    APPROVAL = "approval", _PERSON, "A judge added it, and it needs approval.", NeedKind.HELD
+    APPROVAL = "approval", _PERSON, "A judge added it, or an outsider edited its issue.", NeedKind.HELD
     RED_BASE = "red_base", _PERSON, "The project's check fails on its base, until that changes.", NeedKind.HELD
     LIMIT = "limit", _PERSON, "It is held at a limit on runs, or on the cards that workers add.", NeedKind.HELD
     BUDGET = "budget", _PERSON, "It is held, because a card's budget is spent.", NeedKind.HELD

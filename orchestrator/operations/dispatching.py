@@ -41,11 +41,13 @@ def keep_dispatching(
     on_tick: Callable[[Tick], None],
     on_plan: Callable[[Outcome], None],
 ) -> None:
+    from orchestrator.operations.syncing import POLLS
+
     require_person(actor, "start a dispatcher")
     home.ensure()
     with _showing_use_of_server(home):
         on_start()
-        run_daemon(home, options, stop, on_tick, on_plan)
+        run_daemon(home, options, stop, on_tick, on_plan, POLLS)
 
 
 def connect_hermes(home: Home, actor: Actor, profiles: Sequence[str]) -> list[str]:

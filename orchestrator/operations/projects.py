@@ -2,17 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
-from orchestrator.domain.landing import Project
+from orchestrator.domain.landing import Land, Project
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor
@@ -26,6 +26,7 @@ from orchestrator.workspaces.git import check_version, listed, printable
 from profiles.yaml_file import replace_text
 
 _SLUG_CHARACTERS = 50
+_LOGIN = re.compile(r"[\w-]{1,100}(\[bot\])?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Wanted:
     check: str | None = None
     base: str | None = None
     checks_overlap: bool | None = None
+    land: Land | None = None
+    tracker: Literal["github", "none"] | None = None
+    # It replaces the list.
+    trusted: Sequence[str] | None = None
 
 
 @dataclass
@@ -86,7 +91,7 @@ def save(
     try:
         with locked(home.state_folder / "projects.lock", wait=30) if home.root.exists() else nullcontext():
             saved = _save(home, actor, slug or home.environ.get("HERMES_KANBAN_BOARD"), wanted)
-        if replace(wanted, checks_overlap=None) != Wanted() and (saved.project.setup or saved.project.check):
+        if (wanted.setup, wanted.check, wanted.base) != (None,) * 3 and (saved.project.setup or saved.project.check):
             _try(saved, progress)
     except WorkspaceError as error:
         raise InvalidInput("Cannot set up the project: ", error.problem.ended()) from None
@@ -145,7 +150,10 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
     given: dict[str, Any] = {
         name: one and one.strip() for name, one in (("setup", wanted.setup), ("check", wanted.check))
     }
-    given["checks_overlap"] = wanted.checks_overlap
+    given |= {"checks_overlap": wanted.checks_overlap, "land": wanted.land, "trusted": _logins(wanted.trusted)}
+    if wanted.tracker:
+        is_github = wanted.tracker == "github"
+        given |= {"tracker": "github" * is_github, "tracked": _github_repository(home, repository) if is_github else ""}
     project = replace(project, **{name: value for name, value in given.items() if value is not None})
     saved = Saved(Board(home, slug, home.board_file(slug)), project, is_new=old is None)
     if project != old:
@@ -162,6 +170,25 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
         saved.warnings += _left_on_current_board(home, slug)
         _register(saved.board, repository)
     return saved
+
+
+def _logins(written: Sequence[str] | None) -> tuple[str, ...] | None:
+    if written is None:
+        return None
+    logins = [one.removeprefix("@").lower() for text in written for one in text.replace(",", " ").split()]
+    if bad := next((one for one in logins if not _LOGIN.fullmatch(one)), None):
+        raise InvalidInput(f"{bad!r} is not a login.")
+    return tuple(dict.fromkeys(logins))
+
+
+def _github_repository(home: Home, repository: str) -> str:
+    """In a fork's checkout, the issues are those of `upstream`."""
+    from orchestrator.forges.remotes import github_address
+
+    for remote in ("upstream", "origin"):
+        if address := github_address(Path(repository), remote, home.environ):
+            return str(address).lower()
+    raise WorkspaceError("neither of the remotes `upstream` and `origin` is on a GitHub host that gh knows")
 
 
 def _free_slug(repository: Path, slugs: list[str], project_on: Callable[[str], Project | None]) -> str:

@@ -7,7 +7,7 @@ from orchestrator.backlog import decisions
 from orchestrator.backlog.decisions import Decided as Decided
 from orchestrator.board.board import Board
 from orchestrator.domain.plan import StoredPlan
-from orchestrator.domain.task import Actor
+from orchestrator.domain.task import Actor, Status
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import stopping_ended_runs
 from orchestrator.planning import apply, proposals
@@ -18,7 +18,12 @@ def approve(board: Board, actor: Actor, task_id: str, revision: int | None = Non
     """Commits exactly the stored plan. With `revision`, it refuses unless the proposal is still that one."""
     require_person(actor, "approve a plan")
     with opened(board, actor, task_id) as (store, task):
-        return proposals.approve(board.home, store, config.load(board.home).kanban, task.id, actor.name, revision)
+        settings = config.load(board.home).kanban
+        with store.transaction():
+            # Approving a first plan releases the card.
+            if not actor.is_agent and task.status == Status.TRIAGE:
+                store.cards.update(task.id, is_vouched_for=True)
+            return proposals.approve(board.home, store, settings, task.id, actor.name, revision)
 
 
 def reject(board: Board, actor: Actor, task_id: str, revision: int | None = None) -> StoredPlan:

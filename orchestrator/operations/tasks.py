@@ -295,7 +295,10 @@ def release(board: Board, actor: Actor, task_id: str, *, by_name: bool = True) -
 
 def after_release(board: Board, store: Store, actor: Actor, task_id: str) -> "Start | None":
     """Starts a card that was accepted as small. Call it in the transaction in which someone has released the card."""
-    if actor.is_agent or (task := store.tasks.get(task_id)).status != Status.TRIAGE:
+    if actor.is_agent:
+        return None
+    store.cards.update(task_id, is_vouched_for=True)
+    if (task := store.tasks.get(task_id)).status != Status.TRIAGE:
         return None
     from orchestrator.backlog.starting import start_if_small
     from orchestrator.board.situation import Situation

@@ -20,6 +20,7 @@ from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plan
 from orchestrator.store.pulls import Pulls
 from orchestrator.store.queries import Columns, Queue, Suspects
 from orchestrator.store.runs import Checks, Deliveries, Logs, Progresses, Runs, Usage, Workers
+from orchestrator.store.sources import Sources
 from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Cards, Descents, Tasks
@@ -66,6 +67,7 @@ class Store:
         self.proofs = Proofs(db)
         self.pulls = Pulls(db)
         self.runs = Runs(db)
+        self.sources = Sources(db)
         self.takeovers = Takeovers(db)
         self.tasks = Tasks(db)
         self.tips = Tips(db)

@@ -267,6 +267,8 @@ class CardFacts:
     may_have_network: bool = False
     # Whether a person, and not an agent, has released it from triage's hold.
     is_released: bool = False
+    # Whether a person has accepted or released it, and no outsider has edited its source since.
+    is_vouched_for: bool = False
 
 
 @dataclass(frozen=True)

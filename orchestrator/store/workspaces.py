@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, replace
 
-from orchestrator.domain.landing import LANDING_MOVES, Landing, LandingState, Project, Tip, Workspace
+from orchestrator.domain.landing import LANDING_MOVES, Land, Landing, LandingState, Project, Tip, Workspace
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.proof import ProofRecord, TreeCheck
 from orchestrator.store.database import Statements, batches, marks
@@ -106,9 +106,11 @@ class Projects(Statements):
     """The board's project, if it has one."""
 
     def get(self) -> Project | None:
-        sql = "SELECT repository, base_branch, setup_command, check_command, checks_overlap FROM triago_project"
-        for repository, base, setup, check, checks_overlap in self._db.rows(sql):
-            return Project(repository, base, setup, check, bool(checks_overlap))
+        sql = """SELECT repository, base_branch, setup_command, check_command, checks_overlap,
+                        land, tracker, tracked, trusted FROM triago_project"""
+        for repository, base, setup, check, overlap, land, tracker, tracked, trusted in self._db.rows(sql):
+            following = tracker or "", tracked or "", tuple((trusted or "").split())
+            return Project(repository, base, setup, check, bool(overlap), Land(land or Land.MANUAL), *following)
         return None
 
     def of(self, workspace: Workspace) -> Project | None:
@@ -119,5 +121,15 @@ class Projects(Statements):
     def put(self, project: Project | None) -> None:
         self._db.write("DELETE FROM triago_project")
         if project:
-            *texts, checks_overlap = astuple(project)
-            self._db.write("INSERT INTO triago_project VALUES (?, ?, ?, ?, ?)", [*texts, int(checks_overlap)])
+            self._db.insert(
+                "triago_project",
+                repository=project.repository,
+                base_branch=project.base,
+                setup_command=project.setup,
+                check_command=project.check,
+                checks_overlap=int(project.checks_overlap),
+                land=str(project.land),
+                tracker=project.tracker,
+                tracked=project.tracked,
+                trusted=" ".join(project.trusted),
+            )

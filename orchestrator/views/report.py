@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from orchestrator.board import checks, reviews
+from orchestrator.board import checks, polls, reviews
 from orchestrator.board.automation import halt, paused_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
@@ -137,6 +137,7 @@ class _Section:
             report.ready_to_merge.append(replace(self._finished(task, detail, verb), proof=proof))
         report.needs_you += needs.values()
         report.notices += sorted(unmerged.gaps - set(report.notices))
+        report.notices += polls.lasting_failures(self.board) if store.project.get() else []
         report.held += store.columns.count_held()
         for task in store.queue.running():
             run, root = store.runs.find(task.current_run_id), store.parts.root(task.id)

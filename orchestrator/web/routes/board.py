@@ -18,6 +18,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.team import team
 from orchestrator.chat.slash import ChatMessage, Reply, answer_in_child
 from orchestrator.credentials import KEY_FILE_TEXT
+from orchestrator.domain.landing import Land
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import PERSON, Event, Status
 from orchestrator.operations import projects, settings, tasks, transfer
@@ -54,6 +55,12 @@ class ProjectChange(Body):
     base: str | None = None
     checks_overlap: bool | None = None
     """Let the project's checks run at once. By default they take turns."""
+    land: Land | None = None
+    """What the daemon does with finished work."""
+    tracker: Literal["github", "none"] | None = None
+    """Follow the issues of the repository's remote."""
+    trusted: list[str] | None = None
+    """The logins of those who may release a card with the label `triago`, besides the signed-in person."""
 
 
 @router.get("/board", response_model=Json)
