@@ -96,7 +96,7 @@ def _status(args: argparse.Namespace) -> None:
     ending += [f"Since {moment(report.since)}: {_spent(report.cost)}"]
     parts = {heading: getattr(report, name) for name, heading in _PARTS.items() if getattr(report, name)}
     rows = {
-        heading: [_rows(line, is_whole=args.full) + _proof_rows(line, is_whole=args.full) for line in part]
+        heading: [_rows(line, is_whole=args.full, is_summary=part is report.finished) for line in part]
         for heading, part in parts.items()
     }
     shown = rows if args.full else _fitted(rows, _ROWS - len(lines) - len(ending) - len(parts))
@@ -120,27 +120,20 @@ def _fitted(parts: dict[str, list[list[str]]], room: int) -> dict[str, list[list
     return kept
 
 
-def _rows(line: "Line", *, is_whole: bool) -> list[str]:
+def _rows(line: "Line", *, is_whole: bool, is_summary: bool) -> list[str]:
+    """A title or a finished task's summary may be cut. A reason never is, nor a proof, which may name a lost test."""
     text = one_line(f"{line.title} ({line.detail})" if line.detail else line.title)
-    width = max(_NARROWEST_TEXT, shutil.get_terminal_size().columns - 2)
-    room = width - len(line.command) - 2
+    proof = [line.proof.line] if line.proof else []
     if is_whole:
-        return [f"  {text}", f"    {line.command}"]
-    # A question has to be read before it is answered, so it comes first and gets a row of its own. So do gaps.
-    if (line.gaps or line.command.endswith(" ANSWER")) and len(text) > room:
-        return [f"  {cut(one_line(f'{line.detail} ({line.title})'), width)}", f"    {line.command}"]
-    room = max(_NARROWEST_TEXT, room)
-    return [f"  {cut(text, room):{room}}  {line.command}"]
-
-
-def _proof_rows(line: "Line", *, is_whole: bool) -> list[str]:
-    """It is never cut, since it may name a test that the work has removed."""
-    if line.proof is None:
-        return []
-    width = sys.maxsize if is_whole else max(_NARROWEST_TEXT, shutil.get_terminal_size().columns - 4)
-    return [
-        f"    {row}" for row in textwrap.wrap(line.proof.line, width, break_long_words=False, break_on_hyphens=False)
-    ]
+        return [f"  {text}", *(f"    {row}" for row in [line.command, *proof])]
+    columns = shutil.get_terminal_size().columns
+    room = max(_NARROWEST_TEXT, columns - len(line.command) - 4)
+    below = proof
+    if len(text) > room and (line.gaps or not is_summary):
+        text, below = one_line(line.title), [one_line(line.detail), *proof]
+    width = max(_NARROWEST_TEXT, columns - 4)
+    wrapped = (textwrap.wrap(one, width, break_long_words=False, break_on_hyphens=False) for one in below)
+    return [f"  {cut(text, room):{room}}  {line.command}", *(f"    {row}" for rows in wrapped for row in rows)]
 
 
 def _spent(cost: dict[str, Any]) -> str:

@@ -11,6 +11,12 @@ WITH RECURSIVE later(id) AS (
     UNION SELECT child_id FROM task_links JOIN later ON parent_id = later.id)
 SELECT 1 FROM later WHERE id = ? LIMIT 1"""
 
+_HELD_UP = """
+WITH RECURSIVE later(id) AS (
+    SELECT child_id FROM task_links WHERE parent_id = ?
+    UNION SELECT child_id FROM task_links JOIN later ON parent_id = later.id)
+SELECT id FROM later WHERE (SELECT status FROM tasks t WHERE t.id = later.id) NOT IN ('done', 'archived') LIMIT ?"""
+
 # The opposite of Task.finished.
 UNFINISHED = "t.status <> 'done' AND (t.status <> 'archived' OR t.completed_at IS NULL)"
 _PREREQUISITES = "JOIN task_links l ON l.parent_id = t.id WHERE l.child_id = ?"
@@ -41,6 +47,10 @@ class Links(Statements):
     def dependants(self, task_id: str) -> list[Task]:
         clauses = f"JOIN task_links l ON l.child_id = t.id WHERE l.parent_id = ? ORDER BY {OLDEST_FIRST}"
         return select_tasks(self._db, clauses, [task_id])
+
+    def held_up_by(self, task_id: str, most: int) -> list[str]:
+        """The open tasks that wait for this one, directly or through others."""
+        return self._db.column(_HELD_UP, [task_id, most])
 
     def stranded(self) -> list[tuple[str, str]]:
         """(prerequisite, waiter) wherever open work waits for a task that was archived unfinished."""

@@ -22,6 +22,8 @@ MAX_PER_KIND = 100
 # How many cards of each queue the banner looks at.
 _FIRST = 20
 _NEED_CHARACTERS = 200
+# The count of the tasks that a card holds up stops here, so that long chains cost little.
+_MOST_HELD_UP = 200
 # While a task is held or being planned, a later wait of it needs nobody yet.
 _DECISIVE = NEEDY.union(BINDING) - {WaitKind.PAUSED, WaitKind.EMERGENCY_STOP}
 _NEWER_THAN_FAILURE = {WaitKind.PROPOSAL, WaitKind.SUGGESTION, WaitKind.BEING_PLANNED, WaitKind.LIMIT}
@@ -63,6 +65,8 @@ class Item:
     title: str
     status: str
     need: Need
+    # Its place in Needs you. See `order_of`.
+    order: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -146,23 +150,39 @@ def need_of(situation: Situation, task: Task) -> Need | None:
     return Need(wait.need, text, since, shown(wait.problem), LOOKS[wait.need], verb)
 
 
-def inbox(situation: Situation) -> list[Item]:
-    """The cards that need a person, newest first. Each query below names at most MAX_PER_KIND that may do so."""
+def order_of(store: Store, task: Task | None, look: Look, since: int) -> tuple[int, ...]:
+    """The one order of Needs you, as a key to sort by: what holds up most tasks, then priority, kind, and the newest.
+
+    Trouble that belongs to no card comes first. Work that only waits to be merged comes last.
+    """
+    if task is None:
+        return 0, 0, 0, look.rank, -since
+    held_up = set(store.links.held_up_by(task.id, _MOST_HELD_UP))
+    held_up.update(one.id for one in store.parts.descendants(task.id) if not one.closed)
+    return 2 if look is LOOKS["merge"] else 1, -min(len(held_up), _MOST_HELD_UP), -task.priority, look.rank, -since
+
+
+def inbox(situation: Situation, most: int = MAX_PER_KIND) -> list[Item]:
+    """The cards that need a person, the most important first. Each query below names up to `most` that may do so."""
     store = situation.store
-    ids = [*store.plans.proposed_for()[:MAX_PER_KIND], *(plan.task_id for plan in store.plans.unfinished(MAX_PER_KIND))]
-    ids += store.planning.failed(MAX_PER_KIND) + store.assessments.awaiting_decision(MAX_PER_KIND)
-    ids += store.holds.with_cause(*NEEDY_HOLDS)[:MAX_PER_KIND] + list(store.suspects.stranded())[:MAX_PER_KIND]
+    ids = [*store.plans.proposed_for()[:most], *(plan.task_id for plan in store.plans.unfinished(most))]
+    ids += store.planning.failed(most) + store.assessments.awaiting_decision(most)
+    ids += store.holds.with_cause(*NEEDY_HOLDS)[:most] + list(store.suspects.stranded())[:most]
     tasks = [
         *filter(None, map(store.tasks.find, [*ids, *store.takeovers.all()])),
-        *store.columns.parked(MAX_PER_KIND),
-        *store.columns.planned_for_nobody(MAX_PER_KIND),
-        *store.columns.newest(TaskFilter(status=Status.BLOCKED), MAX_PER_KIND),
-        *store.columns.newest(TaskFilter(status=Status.REVIEW), MAX_PER_KIND),
-        *(task for task in queued(store, MAX_PER_KIND) if first_wait(situation, task, _CANNOT_START)),
+        *store.columns.parked(most),
+        *store.columns.planned_for_nobody(most),
+        *store.columns.newest(TaskFilter(status=Status.BLOCKED), most),
+        *store.columns.newest(TaskFilter(status=Status.REVIEW), most),
+        *(task for task in queued(store, most) if first_wait(situation, task, _CANNOT_START)),
     ]
     unique = {task.id: task for task in tasks}.values()
-    items = [Item(task.id, task.title, task.status, need) for task in unique if (need := need_of(situation, task))]
-    return sorted(items, key=lambda item: item.need.since, reverse=True)
+    items = [
+        Item(task.id, task.title, task.status, need, order_of(store, task, need.look, need.since))
+        for task in unique
+        if (need := need_of(situation, task))
+    ]
+    return sorted(items, key=lambda item: item.order)
 
 
 def queued(store: Store, most: int) -> Iterator[Task]:

@@ -15,7 +15,7 @@ from orchestrator.board.waits import first_wait
 from orchestrator.domain.problem import Conflict, Problem, TriagoError, WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
-from orchestrator.domain.wait import WaitKind
+from orchestrator.domain.wait import NeedKind, WaitKind
 from orchestrator.home import Home
 from orchestrator.landing import finished
 from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
@@ -25,7 +25,7 @@ from orchestrator.planning.documents import gap_count, gap_notes, gaps_of
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.activity import cost_report
-from orchestrator.views.columns import Mention, hindrances, inbox
+from orchestrator.views.columns import MAX_PER_KIND, Mention, hindrances, inbox, order_of
 from orchestrator.views.diagnostics import diagnose
 from orchestrator.views.wording import LOOKS, Look
 from orchestrator.workspaces.merged import Results
@@ -49,6 +49,10 @@ class Line:
     gaps: int = 0
     # For work that waits to be merged, and touches tests.
     proof: Proof | None = None
+    # Under Needs you and Ready to merge: its group in LOOKS, the code of its problem, and its place.
+    kind: str = ""
+    code: str = ""
+    order: tuple[int, ...] = ()
 
 
 @dataclass
@@ -82,8 +86,9 @@ def report_on(home: Home, boards: Sequence[Board], since: int | None) -> Report:
             if len(boards) == 1:
                 raise
             report.notices.append(f"board {board.slug} is left out: {error}")
-    for lines in (report.needs_you, report.ready_to_merge, report.finished):
-        lines.sort(key=lambda line: -line.since)
+    for lines in (report.needs_you, report.ready_to_merge):
+        lines.sort(key=lambda line: line.order)
+    report.finished.sort(key=lambda line: -line.since)
     report.cost = {name: value for name, value in cost_report(readable, since).items() if not name.startswith("by_")}
     agents = report.cost["agents"]
     report.cost["agents"] = {name: value for name, value in agents.items() if not name.startswith("by_")}
@@ -114,30 +119,49 @@ class _Section:
     board: Board
     store: Store
     report: Report
+    most_per_kind: int = MAX_PER_KIND
 
     def fill(self) -> None:
+        situation = Situation(self.board, self.store)
+        gaps = self.fill_needs(situation)
+        self.report.notices += sorted(gaps - set(self.report.notices))
+        self._fill_progress(situation)
+
+    def fill_needs(self, situation: Situation) -> set[str]:
+        """Adds all that waits for a person, which the board's subscribers are told too. Returns what it left out."""
         store, report = self.store, self.report
-        situation = Situation(self.board, store)
         needs: dict[str, Line] = {}
         for line in self._needs(situation):
             needs.setdefault(line.task_id, line)
         unmerged = unmerged_work(self.board, store)
         for task, fault in unmerged.behind.items():
-            needs[task.id] = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
+            line = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
+            needs[task.id] = replace(line, kind="behind")
         # Work that a person has open is listed under Needs you, until they hand it back.
         for task in (one for one in unmerged.tasks if not store.takeovers.find(one.id)):
             proof = unmerged.proofs.get(task.id)
             if refusal := unmerged.faults.get(task.id):
                 line = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
-                needs[task.id] = replace(line, proof=proof)
+                needs[task.id] = replace(line, proof=proof, kind="unmergeable")
                 continue
             known, pull = store.workspaces.of(task.id), store.pulls.url_of(task.id)
             detail = f"Its pull request is {pull}" if pull else str(known.branch)
             verb = "merge" if known.separate_base_branch else "diff"
-            report.ready_to_merge.append(replace(self._finished(task, detail, verb), proof=proof))
-        report.needs_you += needs.values()
-        report.notices += sorted(unmerged.gaps - set(report.notices))
+            line = replace(self._finished(task, detail, verb), proof=proof, code="pushed" if pull else "")
+            report.ready_to_merge.append(self._placed(replace(line, kind="merge")))
+        report.needs_you += map(self._placed, needs.values())
         report.notices += polls.lasting_failures(self.board) if store.project.get() else []
+        return unmerged.gaps
+
+    def _placed(self, line: Line) -> Line:
+        if line.order:
+            return line
+        kind = line.kind or NeedKind.FAILURE
+        order = order_of(self.store, self.store.tasks.find(line.task_id), LOOKS[kind], line.since)
+        return replace(line, kind=kind, order=order)
+
+    def _fill_progress(self, situation: Situation) -> None:
+        store, report = self.store, self.report
         report.held += store.columns.count_held()
         for task in store.queue.running():
             run, root = store.runs.find(task.current_run_id), store.parts.root(task.id)
@@ -167,18 +191,19 @@ class _Section:
     def _needs(self, situation: Situation) -> Iterator[Line]:
         """The dashboard's inbox, and trouble from `diagnostics`."""
         store = self.store
-        for item in inbox(situation):
+        for item in inbox(situation, self.most_per_kind):
             steps = (one for one in item.need.problem.remedies if one.subjects == (item.id,))
             command = next(
                 (self._command(one.verb, item.id, one.rest) for one in steps), self._command("show", item.id)
             )
-            yield Line(self.board.slug, item.id, item.title, item.need.text, item.need.since, command)
+            line = Line(self.board.slug, item.id, item.title, item.need.text, item.need.since, command)
+            yield replace(line, kind=item.need.kind, code=item.need.problem.code, order=item.order)
         for found in diagnose(situation):
             # A stuck subtask is in the inbox itself.
             if found.severity != "warning" and found.code != "subtask_gave_up":
                 since = store.events.last_at(found.task_id)
                 command = self._command("diagnostics --task", found.task_id)
-                yield Line(self.board.slug, found.task_id, found.title, found.sentence, since, command)
+                yield Line(self.board.slug, found.task_id, found.title, found.sentence, since, command, code=found.code)
         general = {str(one.problem.general()) for one in hindrances(situation, _TOLD_ONCE)}
         self.report.notices += sorted(general - set(self.report.notices))
 
@@ -253,6 +278,7 @@ class Finished:
     # How Needs you shows it.
     text: str
     look: Look
+    order: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -277,7 +303,9 @@ def _finished(store: Store, task: Task, group: str, fault: str | None) -> Finish
     summary, is_pushed = _summary(store, task).partition("\n")[0], bool(store.pulls.url_of(task.id))
     fault = fault and fault.splitlines()[0]
     text, look = fault or ("It has a pull request." if is_pushed else summary), LOOKS[group if fault else "merge"]
-    return Finished(task.id, task.title, summary, task.completed_at or 0, is_pushed, fault, text, look)
+    since = task.completed_at or 0
+    order = order_of(store, task, look, since)
+    return Finished(task.id, task.title, summary, since, is_pushed, fault, text, look, order)
 
 
 def review_of(board: Board, task_id: str) -> Review:

@@ -81,7 +81,7 @@ _PROFILES = Button("Open the profiles", "open", "settings")
 
 @dataclass(frozen=True)
 class Look:
-    """How the page shows one group of Needs you. The groups come in the order of `rank`."""
+    """How the page shows one group of Needs you. `rank` is its part in `columns.order_of`."""
 
     rank: int
     heading: str

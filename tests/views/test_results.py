@@ -31,7 +31,7 @@ def test_the_report_fits_one_screen_and_each_line_has_its_command(triago, team, 
     lines = triago().out.splitlines()
     assert (len(lines) <= 22, max(map(len, lines)) <= 100) == (True, True)
     assert lines[0].startswith("Automation is paused")
-    assert all("  triago " in line or "Which database?" in line for line in lines if line.startswith("  "))
+    assert all("  triago " in line for line in lines if line.startswith("  ") and line[2] != " ")
     full = triago("status", "--full").out
     for expected in (
         f"unblock {blocked} --reason",
@@ -41,6 +41,26 @@ def test_the_report_fits_one_screen_and_each_line_has_its_command(triago, team, 
         f"show {done}",
     ):
         assert expected in full
+
+
+def test_what_holds_up_most_comes_first_and_then_priority_and_kind(triago, api):
+    holds_two, holds_one, urgent, asks, blocked = (triago.create() for _ in range(5))
+    triago.create("Last", "--parent", triago.create("Next", "--parent", holds_two))
+    triago.create("Next", "--parent", holds_one)
+    triago("archive", *(triago.create("Dropped", "--parent", blocked) for _ in range(3)))
+    triago("edit", urgent, "--priority", "5"), triago("edit", holds_one, "--priority", "9")
+    expected = [holds_two, holds_one, urgent, asks, blocked]
+    for task_id in expected:
+        triago("block", task_id, "Which one?" if task_id == asks else "Stuck")
+    assert listed(triago, "needs_you") == [item["id"] for item in api.get("/inbox")] == expected
+
+
+@pytest.mark.parametrize("columns", [1, 40, 80, 200])
+def test_a_reason_is_never_cut(triago, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    reason = f"The key in /srv/{'deep/' * 30}app-key is refused. " + "It was tried again. " * 40 + "Renew it."
+    triago("block", triago.create("Long " * 99), reason)
+    assert reason in " ".join(triago("status").out.split())
 
 
 def test_since_limits_what_finished_but_not_what_needs_you(triago):

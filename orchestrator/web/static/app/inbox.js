@@ -5,9 +5,12 @@ import { Age } from "./ui/badges.js";
 import { Icon } from "./ui/controls.js";
 
 export function Inbox({ items, gaps }) {
-  const groups = [...Map.groupBy(items ?? [], (item) => item.need.look.rank)]
-    .sort(([first], [second]) => first - second)
-    .map(([, group]) => ({ ...group[0].need.look, items: group }));
+  // The most important come first, so only neighbours of one kind share a heading.
+  const groups = [];
+  for (const item of items ?? []) {
+    if (groups.at(-1)?.rank !== item.need.look.rank) groups.push({ ...item.need.look, items: [] });
+    groups.at(-1).items.push(item);
+  }
   return html`
     <div class="page">
       <div class="page-body">
