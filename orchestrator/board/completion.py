@@ -10,6 +10,7 @@ from orchestrator.board.checks import checks_of
 from orchestrator.board.dependencies import open_prerequisites, release_dependants
 from orchestrator.board.editing import drop_proposal
 from orchestrator.board.runs import RunEnd, end_run
+from orchestrator.domain.landing import Land
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, titled
 from orchestrator.domain.run import Run, RunOutcome
 from orchestrator.domain.task import Move, Status, Task, destination
@@ -162,11 +163,20 @@ def _complete(store: Store, task: Task, report: Report, checked: Sequence[str]) 
     if store.progress.of(task.id).accepted_basis:
         store.progress.record(task.id, accepted_basis=None)
     drop_proposal(store, task)
+    _queue_to_land(store, task)
     named = dict.fromkeys(_TASK_ID.findall(f"{report.summary} {report.result}"))
     if unknown := [task_id for task_id in named if store.tasks.find(task_id) is None]:
         run_id = store.runs.of(task.id)[-1].id
         store.events.add(task.id, "suspected_hallucinated_references", {"phantom_refs": unknown}, run_id)
     return Completion(now_ready=release_dependants(store, task.id))
+
+
+def _queue_to_land(store: Store, task: Task) -> None:
+    known = store.workspaces.of(task.id)
+    has_work = known.separate_base_branch and known.head_commit not in (None, known.base_commit)
+    project = store.project.of(known) if has_work else None
+    if project and project.land != Land.MANUAL and not store.parts.root(task.id):
+        store.merge_queue.add(task.id)
 
 
 def _fail_review(store: Store, task: Task, report: Report) -> Completion:

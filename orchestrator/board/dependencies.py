@@ -79,6 +79,20 @@ def prerequisites_first(store: Store, ids: Iterable[str]) -> list[str]:
         return list(given)
 
 
+def earlier_first(store: Store, ids: Iterable[str]) -> list[str]:
+    """These ids in their own order, except that each comes after those that it waits for, at any distance."""
+    given, seen, order = dict.fromkeys(ids), set[str](), []
+    stack = [(one, False) for one in reversed(given)]
+    while stack:
+        task_id, has_waited = stack.pop()
+        if has_waited and task_id in given:
+            order.append(task_id)
+        elif task_id not in seen:
+            seen.add(task_id)
+            stack += [(task_id, True), *((one.id, False) for one in reversed(store.links.prerequisites(task_id)))]
+    return order
+
+
 def lacks_assignee(store: Store, task: Task) -> bool:
     """Whether a planned card must stay in `todo` for want of an assignee. Other tasks need none, as in Hermes."""
     return not task.assignee and store.plans.live(task.id) is not None

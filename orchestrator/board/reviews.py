@@ -43,7 +43,7 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
     """
     findings = _findings_if_failed(store, task)
     authors = _authors(store, task, f"{words}\n{findings}") if findings else []
-    if actor.is_agent and (risky := next((one for one in authors or [task] if _is_risky(store, one)), None)):
+    if actor.is_agent and (risky := next((one for one in authors or [task] if is_risky(store, one)), None)):
         raise Conflict("What ", risky, " does cannot be taken back, so only a person can have it run again.")
     if authors:
         return _send_to(store, task, authors, f"{words}\n\n{findings}", author_of(store, actor))
@@ -145,10 +145,10 @@ def _authors(store: Store, review: Task, findings: str) -> list[Task]:
 
 def _may_run_again(store: Store, task: Task) -> bool:
     """Whether a worker did the task, and doing it twice is harmless."""
-    return bool(task.assignee and task.started_at) and not _is_risky(store, task)
+    return bool(task.assignee and task.started_at) and not is_risky(store, task)
 
 
-def _is_risky(store: Store, task: Task) -> bool:
+def is_risky(store: Store, task: Task) -> bool:
     """A person has approved such a task to run once."""
     if store.progress.of(task.id).needed_approval:
         return True

@@ -134,6 +134,7 @@ def _lines(tick: "Tick", *, verbose: bool, dry_run: bool = False) -> list[str]:
         if report.promoted and verbose:
             board_lines.append(f"promoted {counted(report.promoted, 'task')}")
         lines += [f"[{board.slug}] {line}" if tick.names_boards else line for line in board_lines]
+    lines += map(str, tick.landed)
     return lines + [f"{'would decompose' if dry_run else 'decomposing'} {task_id}" for task_id in tick.auto.started]
 
 

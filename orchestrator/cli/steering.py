@@ -19,7 +19,7 @@ from orchestrator.cli.arguments import (
 from orchestrator.cli.backlog import decided_lines
 from orchestrator.cli.output import moment, named, say, say_json, table
 from orchestrator.cli.planning import Terminal
-from orchestrator.domain.problem import Conflict, UsageError
+from orchestrator.domain.problem import Conflict, InvalidInput, UnknownTask, UsageError
 from orchestrator.limits import check_filled
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 
 def register(verbs: Verbs) -> None:
-    approve = verbs.add_for_task("approve", _approve, "commit a card's proposal exactly as it stands")
+    approve = verbs.add("approve", _approve, "commit each card's proposal exactly as it stands")
+    approve.add_argument("ids", metavar="ID", nargs="+")
     reject = verbs.add_for_task("reject", _reject, "drop a card's proposal, and hold the card")
     revise = verbs.add_for_task("revise", _revise, "change a proposal, with the model's help or by hand")
     replan = verbs.add_for_task("replan", _replan, "propose a change to the unfinished part of a root's plan")
@@ -61,10 +62,23 @@ def register(verbs: Verbs) -> None:
     graph.add_argument("--format", choices=["text", "mermaid", "dot"], default="text")
 
 
-def _approve(args: argparse.Namespace) -> None:
+def _approve(args: argparse.Namespace) -> int:
+    from orchestrator.operations.planning import Outcome
     from orchestrator.operations.steering import approve
 
-    Terminal(board := board_of(args), args).report(approve(board, actor(), args.id, args.revision))
+    ids, status = list(dict.fromkeys(args.ids)), 0
+    if args.revision and len(ids) > 1:
+        raise UsageError("--revision names one card's proposal, so give one id.")
+    terminal = Terminal(board := board_of(args), args, is_brief=len(ids) > 1)
+    for task_id in ids:
+        try:
+            outcome = approve(board, actor(), task_id, args.revision)
+        except (Conflict, InvalidInput, UnknownTask) as error:
+            if len(ids) == 1:
+                raise
+            outcome, status = Outcome("approve", task_id, False, error.problem.sentence, error=error), 1
+        terminal.report(outcome)
+    return status
 
 
 @for_each_task

@@ -144,12 +144,14 @@ def payload_text(payload: object) -> str:
 
 def _worktree_facts(task: Task, worktree: "WorktreeStatus") -> list[tuple[str, str | None]]:
     base = " at ".join(filter(None, [worktree.base_branch, (worktree.base_commit or "")[:12]]))
+    landing = worktree.landing
     has_work = task.finished and worktree.commit not in (None, worktree.base_commit)
     return [
         ("repository", worktree.repository),
         ("base", base),
         ("commit", (worktree.commit or "")[:12]),
         ("merged", f"into {worktree.merged_into}" if worktree.merged_into else "not yet" if has_work else None),
+        ("landing", landing and one_line(f"{landing.reason.rstrip('.')}. {landing.remedy.advice}")),
         ("proof", worktree.proof.line if worktree.proof else None),
         ("pull request", worktree.pull_request),
         *(

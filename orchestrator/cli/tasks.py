@@ -58,8 +58,8 @@ def register(verbs: Verbs) -> None:
         parser.add_argument("parent", metavar="PARENT")
         parser.add_argument("id", metavar="CHILD")
 
-    edit = verbs.add("edit", _edit, "change a task's text, priority, tags, workspace, status or recorded result")
-    edit.add_argument("id", metavar="ID")
+    edit = verbs.add("edit", _edit, "change tasks' text, priority, tags, workspace, status or recorded result")
+    edit.add_argument("ids", metavar="ID", nargs="+")
     edit.add_argument("--title")
     add_body_flags(edit)
     edit.add_argument("--priority", metavar="N", type=int)
@@ -168,7 +168,7 @@ def _edit(args: argparse.Namespace) -> int:
             fields += edit(board, actor(), task_id, wanted, args.workspace)
         return [f"Edited {task_id}: {', '.join(fields) or 'nothing changed'}"], {"fields": fields}
 
-    return change_each(args, [args.id], change)
+    return change_each(args, args.ids, change)
 
 
 def _release(args: argparse.Namespace) -> int | None:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +42,14 @@ class DispatchResult:
     def json(self) -> dict[str, Any]:
         """The boards' reports added up, in Hermes's shape, with the plans and the notices."""
         plans = {"auto_decomposed": [outcome.json() for outcome in self.decomposed], "notices": self.tick.all_notices}
-        return TickReport.total(self.tick.reports.values()) | plans
+        landed = {"merge_queue": list(map(asdict, self.tick.landed))}
+        return TickReport.total(self.tick.reports.values()) | plans | landed
 
 
 def dispatch_once(
     home: Home, options: Options, waiting: Callable[[str], None], clock: Callable[[], float] = time.time
 ) -> DispatchResult:
-    """Run one tick, and wait for the stops and plans that it began. `waiting` is told what is being waited for."""
+    """Run one tick, and wait for the stops, plans and landings it began. `waiting` is told what is being waited for."""
     with closing(Dispatcher(home, options, clock)) as dispatcher:
         tick = _tick_and_await_stops(dispatcher, waiting, every_board=True)
         # There may be more boards than can be open at once.
@@ -60,6 +61,10 @@ def dispatch_once(
                 break
         waiting(f"decomposing {', '.join(tick.auto.started)}" if tick.auto.started else "")
         dispatcher.auto.wait()
+        if dispatcher.lander.is_busy:
+            waiting("landing finished work")
+            dispatcher.lander.wait()
+        tick.landed = dispatcher.lander.take_finished()
         if not (options.dry_run or backend_of(home).is_taken(home.daemon_lock)):
             waiting("sending notifications")
             notifier = Notifier(home, options.board, clock=clock)
@@ -131,6 +136,7 @@ def run_daemon(
             notifier.wake(tick.reports)
             tick.notices += notifier.problems
             tick.notices += [poller.news.get() for _ in range(poller.news.qsize())]
+            tick.landed = dispatcher.lander.take_finished()
             on_tick(tick)
             _await_change(dispatcher, poller, stop, files, _longest_sleep(tick, dispatcher))
             while not dispatcher.auto.finished.empty():
@@ -147,6 +153,8 @@ def _await_change(
         now = time.monotonic()
         cost = time.thread_time()
         if now >= due or dispatcher.boards.has_changed() or not dispatcher.auto.finished.empty():
+            return
+        if not dispatcher.lander.finished.empty():
             return
         # With hundreds of boards, looking at each would otherwise keep a core busy.
         pause = min(max(_POLL_SECONDS, (time.thread_time() - cost) / _POLLING_SHARE), _WATCH_SECONDS)

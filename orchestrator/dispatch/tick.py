@@ -12,6 +12,7 @@ from orchestrator.board.automation import current_pause, record_config_problem
 from orchestrator.board.board import Board
 from orchestrator.board.situation import gateway_dispatches, workers_elsewhere
 from orchestrator.config import Config
+from orchestrator.dispatch.lander import Lander, Pass, Turn
 from orchestrator.dispatch.open_boards import OpenBoards, await_saves
 from orchestrator.dispatch.remote.scheduling import AllHosts, requeue_lost_runs
 from orchestrator.dispatch.schedule import LocalExecutor, Scheduler, promote
@@ -46,6 +47,8 @@ class Options:
     # The most workers to start on a board in one tick.
     most: int | None = None
     failure_limit: int | None = None
+    # Merging and pushing are operations, which lie above this layer. With None, nothing is landed.
+    land: Pass | None = None
 
 
 @dataclass
@@ -54,6 +57,8 @@ class Tick:
 
     reports: dict[Board, TickReport] = field(default_factory=dict)
     auto: Launch = field(default_factory=Launch)
+    # What the merge queues have done since the last tick.
+    landed: list[Turn] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     # Whether the config or a board could not be read.
     broken: bool = False
@@ -89,6 +94,7 @@ class Dispatcher:
     ) -> None:
         self.home = home
         self.auto = AutoDecomposer(home, clock)
+        self.lander = Lander(options.land, dry_run=options.dry_run)
         self.config = Config(())
         self.boards = OpenBoards(home, options.board, clock, dry_run=options.dry_run)
         # The boards of the current or last tick.
@@ -154,6 +160,8 @@ class Dispatcher:
             if not tick.reports[board].skipped_locked:
                 with self._step_on(board, tick):
                     self.boards.note_state(board, self.stores[board])
+                    if not pause:
+                        self.lander.look(board, self.stores[board], anyway=every_board)
         tick.live_workers, tick.names_boards = self.boards.workers, len(self.boards) > 1
         return tick
 

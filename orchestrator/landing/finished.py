@@ -53,6 +53,19 @@ class FinishedWork:
         """None if it touches no test."""
         return proof_of(self.results, self.task, is_merged=bool(self.landing))
 
+    @cached_property
+    def carried(self) -> list[str]:
+        """The ids of the other results whose unmerged work would land with this one. The earliest comes first."""
+        results, store = self.results, self.results.store
+        held = (
+            tip.task_id
+            for tip in reversed(store.tips.among(self.changes.commits))
+            if not (tip.withdraws or tip.restores)
+            and results.holds(self.workspace, self.commit, tip.task_id, tip.commit_id)
+        )
+        own = store.parts.top(self.task.id)
+        return [top for top in dict.fromkeys(map(store.parts.top, dict.fromkeys(held))) if top != own]
+
     @property
     def upstream_commits(self) -> int:
         """How many commits of the upstream come into the local base with the work."""
@@ -163,6 +176,24 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
             found.gaps.add(f"the repository {repository} cannot be read")
     found.tasks.sort(key=lambda task: -(task.completed_at or 0))
     return found
+
+
+def mergeable(board: Board, store: Store) -> list[str]:
+    """The ids of all this host's unmerged results that have a base branch, the first to finish first."""
+    found = []
+    for workspaces in _done_by_repository(board, store, set()).values():
+        try:
+            results = Results.of(board, store, workspaces[0])
+            for task, tip in _not_plainly_merged(results, workspaces).items():
+                known = store.workspaces.of(task.id)
+                if results.base(known) and not (_root_that_lands_it(store, task) or results.landing_of(known, tip)):
+                    found.append(task)
+        except WorkspaceError:
+            # The merge of each says what is wrong with the repository.
+            tasks = (store.tasks.get(one.task_id) for one in workspaces if one.path)
+            found += [task for task in tasks if not _root_that_lands_it(store, task)]
+    found.reverse()
+    return [task.id for task in sorted(found, key=lambda task: task.completed_at or 0)]
 
 
 def record_merges(board: Board, store: Store) -> None:

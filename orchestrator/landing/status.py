@@ -8,7 +8,8 @@ from itertools import chain
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import left_out_of
-from orchestrator.domain.landing import Workspace, WorktreeState
+from orchestrator.domain.landing import Land, Workspace, WorktreeState
+from orchestrator.domain.merge_queue import Standing
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
@@ -106,6 +107,8 @@ class WorktreeStatus:
     pull_request: str | None = None
     # None unless it is a whole, finished result that touches tests.
     proof: Proof | None = None
+    # None unless it is an unmerged result, in a project that lands its work.
+    landing: Standing | None = None
     # None if the task's plan named no paths.
     paths: PathComparison | None = None
     # Why the folder could not be read.
@@ -139,6 +142,8 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
             status.merged_into = merged_into(results, task)
             if not store.parts.root(task.id):
                 status.proof = proof_of(results, task, is_merged=bool(status.merged_into))
+        if not status.merged_into and known.head_commit not in (None, known.base_commit):
+            status.landing = standing(results, task)
         if tree := locating.worktree_of(board, known, results.repository):
             changes = survey(tree)
             files, status.left_out = changes.uncommitted, not_on_branch(tree, changes)
@@ -150,6 +155,15 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
     except (WorkspaceError, OSError) as error:
         status.problem = str(error)
     return status
+
+
+def standing(results: Results, task: Task) -> Standing | None:
+    if task.status != Status.DONE or not (project := results.store.project.get()) or project.land == Land.MANUAL:
+        return None
+    # Imported here, so that `show` and `status` stay quick in other projects.
+    from orchestrator.landing.rules import standing_of
+
+    return standing_of(results, task)
 
 
 def uncommitted_in(results: Results, workspace: Workspace) -> str:

@@ -1,13 +1,14 @@
 """Running the work: one tick, the daemon, a host's runner, and the clean-up afterwards."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from orchestrator import agents, config
 from orchestrator.board.board import Board
 from orchestrator.dispatch.daemon import DispatchResult, dispatch_once, run_daemon
+from orchestrator.dispatch.lander import Turn
 from orchestrator.dispatch.tick import Options as Options
 from orchestrator.dispatch.tick import Tick as Tick
 from orchestrator.domain.task import Actor
@@ -26,10 +27,10 @@ _DAY = 24 * 3600
 def dispatch(
     home: Home, actor: Actor, options: Options, on_wait: Callable[[str], None] = lambda _: None
 ) -> DispatchResult:
-    """One tick. It returns when the cards that it auto-decomposes are planned."""
+    """One tick. It returns when the cards that it auto-decomposes are planned, and finished work has been landed."""
     if not options.dry_run:
         require_person(actor, "dispatch")
-    return dispatch_once(home, options, on_wait)
+    return dispatch_once(home, replace(options, land=_land_queue), on_wait)
 
 
 def keep_dispatching(
@@ -47,7 +48,14 @@ def keep_dispatching(
     home.ensure()
     with _showing_use_of_server(home):
         on_start()
-        run_daemon(home, options, stop, on_tick, on_plan, POLLS)
+        run_daemon(home, replace(options, land=_land_queue), stop, on_tick, on_plan, POLLS)
+
+
+def _land_queue(board: Board, dry_run: bool) -> Iterator[Turn]:
+    # Imported only once a board has something to land.
+    from orchestrator.operations.merge_queue import land_queue
+
+    return land_queue(board, dry_run)
 
 
 def connect_hermes(home: Home, actor: Actor, profiles: Sequence[str]) -> list[str]:

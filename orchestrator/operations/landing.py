@@ -59,16 +59,18 @@ class Merged:
     upstream_commits: int = 0
     # Sentences about what the merge did beyond the diff.
     notes: list[str] = field(default_factory=list)
+    # Whether Ctrl-C came after the base had moved.
+    is_interrupted: bool = False
 
 
 class NotMerged(Conflict):
     """The merge conflicts or fails a check, so `resolve` would hand it to an agent."""
 
-    def __init__(self, task_id: str, fault: str, *, is_on_base_too: bool) -> None:
+    def __init__(self, task_id: str, fault: str, *, is_on_base_too: bool, command: str | None) -> None:
         anyway = Remedy("merge", (task_id,), "--skip-check", "Mend the base first. To merge anyway")
         remedy = anyway if is_on_base_too else finished.how_to_resolve(task_id)
         super().__init__(f"{task_id} is not merged: {fault}\nNothing has changed.", remedy)
-        self.fault = fault
+        self.fault, self.is_on_base_too, self.command = fault, is_on_base_too, command
 
 
 @dataclass
@@ -77,6 +79,8 @@ class _Unmergeable(Exception):
 
     fault: str
     is_on_base_too: bool = False
+    # The command that failed. None for a conflict.
+    command: str | None = None
 
 
 def merge(
@@ -88,12 +92,14 @@ def merge(
     resolve: bool = False,
     skip_check: bool = False,
     commit: str | None = None,
+    confirm: Callable[[], None] = lambda: None,
     progress: Progress = lambda _: None,
 ) -> Merged:
     """Merges finished work into its base branch, if the result passes the checks.
 
     With `resolve`, a conflict or a failed check reopens the task with the base merged in, and is no error.
     `commit` is the tip that the person reviewed. A branch that has moved since is refused.
+    `confirm` is called just before the base moves, and may raise to leave it as it is.
     """
     with holding_finished(board, actor, task_id, "merge", progress, commit) as (store, work):
         merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task), proof=work.proof)
@@ -108,7 +114,10 @@ def merge(
                 check_all_is_committed(store, work)
                 if not skip_check:
                     check_is_intact(board, store, work.task, work.commit)
-                _merge(board, store, work, merged, progress, squash=squash, skip_check=skip_check)
+                _merge(board, store, work, merged, progress, confirm, squash=squash, skip_check=skip_check)
+            if entry := store.merge_queue.find(work.task.id):
+                with store.transaction():
+                    store.merge_queue.remove(entry)
             _end_takeovers_of_plan(board, store, actor, work)
             progress("freeing its worktrees")
             _free(board, store, work, merged)
@@ -117,12 +126,15 @@ def merge(
             if not error.is_on_base_too:
                 result.record(work, state=LandingState.REFUSED, onto=work.base.tip, fault=error.fault)
             if not resolve:
-                raise NotMerged(task_id, error.fault, is_on_base_too=error.is_on_base_too) from None
+                raise NotMerged(
+                    task_id, error.fault, is_on_base_too=error.is_on_base_too, command=error.command
+                ) from None
             merged.handed_over = error.fault
-            _hand_over(store, work, error.fault, actor)
-        except (KeyboardInterrupt, WorkspaceError):
+            hand_over(store, work, error.fault, actor)
+        except (KeyboardInterrupt, WorkspaceError) as error:
             if not merged.commit:
                 raise
+            merged.is_interrupted = isinstance(error, KeyboardInterrupt)
             # The base has moved, and the person must hear of that.
             merged.kept["its worktrees"] = (
                 f"freeing them was interrupted. {Remedy('merge', (task_id,), '', 'To finish').advice}"
@@ -208,6 +220,7 @@ def _merge(
     work: FinishedWork,
     merged: Merged,
     progress: Progress,
+    confirm: Callable[[], None],
     *,
     squash: bool,
     skip_check: bool,
@@ -248,6 +261,7 @@ def _merge(
         # A person may have sent the work back while the check ran.
         if finished.finished_work(board, store, store.tasks.get(work.task.id)).commit != work.commit:
             raise WorkspaceError("its branch has changed meanwhile. Merge again")
+        confirm()
         result.move_base(work, new, how)
         merged.commit = new
         with store.transaction():
@@ -274,7 +288,9 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
     if is_on_base_too and policy and (refusal := refusal_for(board, store, work.task, afresh=True)):
         raise WorkspaceError(refusal)
     also = f" It fails on {work.base.name} alone too." if is_on_base_too else ""
-    raise _Unmergeable(f"merged with {work.base.name}, {last}.{also}\n{last.output}".strip(), is_on_base_too)
+    raise _Unmergeable(
+        f"merged with {work.base.name}, {last}.{also}\n{last.output}".strip(), is_on_base_too, last.command
+    )
 
 
 def _end_takeovers_of_plan(board: Board, store: Store, actor: Actor, work: FinishedWork) -> None:
@@ -284,7 +300,7 @@ def _end_takeovers_of_plan(board: Board, store: Store, actor: Actor, work: Finis
     end_takeovers(board, store, actor, clean)
 
 
-def _hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> None:
+def hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> None:
     if not work.task.assignee:
         raise Conflict(work.task, " has no assignee to mend it.", Remedy("assign", (work.task.id,), "PROFILE", "First"))
     text = (

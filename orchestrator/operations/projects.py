@@ -160,16 +160,37 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
         create_board(home, actor, slug, workdir=repository)
         with saved.board.write() as store, store.transaction():
             store.project.put(project)
+            if project.land != (old.land if old else Land.MANUAL):
+                store.merge_queue.clear()
             # A new command may be what mends a base on which the old one failed.
             for task_id in store.holds.with_cause(HoldCause.RED_BASE):
                 from orchestrator.runs.checking import stop_waiting_for_base
 
                 stop_waiting_for_base(store, task_id)
                 store.workspaces.update(task_id, red_base=None)
+    if project.land not in (Land.MANUAL, old and old.land):
+        saved.warnings += _limits_of_landing(saved)
     if home.project_boards().get(repository) != slug:
         saved.warnings += _left_on_current_board(home, slug)
         _register(saved.board, repository)
     return saved
+
+
+def _limits_of_landing(saved: Saved) -> list[str]:
+    """A person may have left earlier work unmerged on purpose, so the new setting does not reach back to it."""
+    from orchestrator.landing.finished import mergeable
+
+    with saved.board.read() as store:
+        earlier = [one for one in mergeable(saved.board, store) if not store.pulls.find(one)]
+    merges, warnings = saved.project.land == Land.MERGE, []
+    if earlier:
+        step = Remedy("merge", rest="--all", purpose="To merge them") if merges else Remedy("status", purpose="See")
+        count = "1 earlier result stays" if len(earlier) == 1 else f"{len(earlier):,} earlier results stay"
+        warnings.append(f"Only work that finishes from now on is landed. {count} yours to land. {step.advice}")
+    if merges and not saved.project.check:
+        check = Remedy("project", rest="--check CMD", purpose="To set one")
+        warnings.append(f"The project has no check, so work will be merged untested. {check.advice}")
+    return warnings
 
 
 def _logins(written: Sequence[str] | None) -> tuple[str, ...] | None:

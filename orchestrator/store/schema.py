@@ -720,6 +720,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             cursor TEXT,
             has_comments {_COUNTER},
             swept_at {_COUNTER})""",
+        f"""CREATE TABLE triago_merge_queue (
+            task_id TEXT PRIMARY KEY,
+            position INTEGER NOT NULL,
+            rounds {_COUNTER},
+            refusal TEXT,
+            basis TEXT,
+            retry_at INTEGER,
+            delays {_COUNTER},
+            told TEXT)""",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -16,6 +16,7 @@ from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates, Takeovers
 from orchestrator.store.investigations import Investigations
+from orchestrator.store.merge_queue import MergeQueue
 from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plans
 from orchestrator.store.pulls import Pulls
 from orchestrator.store.queries import Columns, Queue, Suspects
@@ -59,6 +60,7 @@ class Store:
         self.links = Links(db)
         self.logs = Logs(db)
         self.malformed = Malformed(db)
+        self.merge_queue = MergeQueue(db)
         self.parts = Parts(db)
         self.planning = Plannings(db)
         self.plans = Plans(db)

@@ -136,6 +136,17 @@ class Move:
         return not content or any(one == content or (is_cut and one.startswith(content)) for one in versions)
 
 
+def state_of_checkouts(repository: Repository, branch: str) -> list[object]:
+    """A value that changes when a person may have cleared the way for a move of the branch."""
+    state: list[object] = []
+    for folder in repository.checkouts_of(branch):
+        git = _in_checkout(folder)
+        is_locked = Path(git("rev-parse", "--absolute-git-dir"), "index.lock").exists()
+        files = git.names("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
+        state += [str(folder), is_locked, git.commit_of("MERGE_HEAD"), files]
+    return state
+
+
 def _is_file(path: Path) -> bool:
     return path.is_symlink() or path.is_file()
 

@@ -3,15 +3,17 @@
 import os
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import Response
+from pydantic import Field
 
 from orchestrator.board.board import all_boards as every_board
 from orchestrator.domain.task import PERSON
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import MAX_NUMBER
-from orchestrator.operations import dispatching, landing, publishing, runs, stopping, takeover, tasks
+from orchestrator.operations import dispatching, landing, merge_queue, publishing, runs, stopping, takeover, tasks
 from orchestrator.views.activity import pieces_of
+from orchestrator.views.merge_queue import MergeQueue, merge_queue_of
 from orchestrator.views.report import Queue, Report, Review, diff_json, patch_of, queue, report_on, review_of
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome, TheJobs, in_own_thread, refusal
 
@@ -130,6 +132,15 @@ class Merge(Reviewed):
     skip_check: bool = False
 
 
+class MergeEach(Body):
+    ids: Annotated[list[str], Field(max_length=1000)] = []  # noqa: RUF012
+    all: bool = False
+    """Every unmerged result, in place of `ids`."""
+    squash: bool = False
+    resolve: bool = False
+    skip_check: bool = False
+
+
 class Push(Reviewed):
     squash: bool = False
     """Push one commit in place of the branch's history."""
@@ -197,6 +208,22 @@ async def merge(board: TheBoard, jobs: TheJobs, task_id: str, how: Merge | None 
             return await in_own_thread(lambda: landing.merge(board, PERSON, task_id, progress=job.update, **options))
         except landing.NotMerged as error:
             return refusal(409, error.problem, fault=error.fault)
+
+
+@router.post("/merge")
+async def merge_each(board: TheBoard, how: MergeEach) -> Json:
+    """Merge several results in order, each checked on top of the last. One that is refused is set aside."""
+    if how.all == bool(how.ids):
+        raise HTTPException(400, "Give ids or all.")
+    flags = how.model_dump(exclude={"ids", "all"})
+    outcomes = await in_own_thread(lambda: list(merge_queue.merge_each(board, PERSON, how.ids or None, **flags)))
+    return {"ok": all(one.ok for one in outcomes), "results": [one.json() for one in outcomes]}
+
+
+@router.get("/merge-queue")
+def read_merge_queue(board: TheBoard) -> MergeQueue:
+    """The results that automation is to merge or push, in order, each with what keeps it from that."""
+    return merge_queue_of(board)
 
 
 @router.post("/tasks/{task_id}/pr", response_model=publishing.PullRequest)

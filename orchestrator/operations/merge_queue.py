@@ -1,0 +1,306 @@
+"""Landing several results in order: when a person asks, and by automation as the project's `--land` says."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, astuple, dataclass, replace
+from typing import Any
+
+from orchestrator.board.board import Board
+from orchestrator.board.dependencies import earlier_first
+from orchestrator.dispatch.lander import Turn
+from orchestrator.domain.landing import Land
+from orchestrator.domain.merge_queue import MOST_ROUNDS, Entry, Obstacle
+from orchestrator.domain.problem import (
+    Conflict,
+    Problem,
+    StoreError,
+    TriagoError,
+    UnknownTask,
+    WorkspaceError,
+    problem_of,
+    titled,
+)
+from orchestrator.domain.task import Actor
+from orchestrator.forges.protocols import ForgeError, Refused, Unavailable
+from orchestrator.landing import finished, rules
+from orchestrator.landing.rules import Candidate, first_obstacle
+from orchestrator.locks import locked
+from orchestrator.operations import landing
+from orchestrator.operations.landing import Merged, NotMerged, Progress
+from orchestrator.operations.permissions import require_no_agent
+from orchestrator.runs.checking import fails_on
+from orchestrator.runs.proving import prove
+from orchestrator.store.store import Store
+from orchestrator.workspaces import locating
+from orchestrator.workspaces.merged import Results
+
+# It acts on the person's standing order, and so may merge and push.
+_AUTOMATION = Actor("triago")
+_FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 5, 900
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one of the results that a person asked to merge."""
+
+    task_id: str
+    # "merged", "already_merged", "handed_over", "set_aside", or "not_tried" after an interruption.
+    outcome: str
+    merged: Merged | None = None
+    problem: Problem | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.merged is not None
+
+    def json(self) -> dict[str, Any]:
+        why = {"reason": str(self.problem), "code": self.problem.code} if self.problem else {}
+        facts = asdict(self.merged) if self.merged else {}
+        return {"task_id": self.task_id, "ok": self.ok, "outcome": self.outcome} | why | facts
+
+
+def merge_each(
+    board: Board,
+    actor: Actor,
+    ids: Sequence[str] | None,
+    *,
+    squash: bool = False,
+    resolve: bool = False,
+    skip_check: bool = False,
+    progress: Progress = lambda _: None,
+) -> Iterator[Outcome]:
+    """Merges these results, or with None all that are unmerged, each after those that it waits for.
+
+    One that is refused stops only those that are built on it. After Ctrl-C the rest are given as not tried.
+    """
+    require_no_agent(actor, "merge a task")
+    with board.read() as store:
+        order = earlier_first(store, finished.mergeable(board, store) if ids is None else ids)
+    set_aside, is_interrupted = set[str](), False
+    for number, task_id in enumerate(order, 1):
+
+        def tell(step: str, place: str = f"{number} of {len(order)}, {task_id}") -> None:
+            progress(f"{place}: {step}")
+
+        outcome = Outcome(task_id, "not_tried", problem=Problem("interrupted", "The command was interrupted."))
+        try:
+            if not is_interrupted:
+                _check_is_not_built_on(board, task_id, set_aside)
+                merged = landing.merge(
+                    board, actor, task_id, squash=squash, resolve=resolve, skip_check=skip_check, progress=tell
+                )
+                kind = "handed_over" if merged.handed_over else "merged" if merged.commit else "already_merged"
+                outcome, is_interrupted = Outcome(task_id, kind, merged), merged.is_interrupted
+        except (Conflict, UnknownTask) as error:
+            outcome = Outcome(task_id, "set_aside", problem=error.problem)
+        except KeyboardInterrupt:
+            is_interrupted = True
+        if outcome.outcome in ("set_aside", "handed_over"):
+            set_aside.add(task_id)
+        yield outcome
+
+
+def _check_is_not_built_on(board: Board, task_id: str, set_aside: set[str]) -> None:
+    """Its merge would bring that work too."""
+    if not set_aside:
+        return
+    with board.read() as store:
+        try:
+            work = finished.finished_work(board, store, task := store.tasks.get(task_id))
+            below = [] if work.landing else [one for one in work.carried if one in set_aside]
+        except (Conflict, WorkspaceError):
+            # The merge itself says why.
+            return
+        if below:
+            other = titled(store.tasks.get(below[0]))
+            raise Conflict(task, " is not merged: it is built on ", other, ", which is set aside.", code="stacked")
+
+
+def land_queue(board: Board, dry_run: bool) -> Iterator[Turn]:
+    """One pass of automation over the board's merge queue. One process of a host makes a pass at a time."""
+    if dry_run:
+        with board.read() as store:
+            for task_id in _queued(store):
+                if (one := _candidate(board, store, task_id)) and not (first_obstacle(one) or one.work.landing):
+                    verb = "merge" if one.project.land == Land.MERGE else "push"
+                    yield Turn(board.slug, task_id, "would_land", f"would {verb} it")
+        return
+    with locked(board.home.board_folder(board.slug) / "merge-queue.lock", wait=0) as is_ours, board.write() as store:
+        for task_id in _queued(store) if is_ours else ():
+            if entry := store.merge_queue.find(task_id):
+                yield from _Try(board, store, entry).turns()
+
+
+def _queued(store: Store) -> list[str]:
+    return earlier_first(store, [entry.task_id for entry in store.merge_queue.entries()])
+
+
+def _candidate(board: Board, store: Store, task_id: str) -> Candidate | None:
+    """As things are now. A Candidate remembers what it has read."""
+    task, known = store.tasks.find(task_id), store.workspaces.of(task_id)
+    return Candidate.of(Results.of(board, store, known), task) if task and known.repository else None
+
+
+class _Stopped(Exception):
+    """An obstacle has arisen while the check ran."""
+
+
+@dataclass
+class _Try:
+    """Automation's try at one entry of the queue."""
+
+    board: Board
+    store: Store
+    entry: Entry
+
+    def turns(self) -> Iterator[Turn]:
+        candidate = self._now()
+        if candidate is None or locating.is_elsewhere(self.board, candidate.workspace):
+            return
+        try:
+            yield from self._land(candidate)
+        except _Stopped:
+            return
+        except StoreError:
+            raise
+        except NotMerged as error:
+            yield self._unmergeable(candidate, error)
+        except (TriagoError, OSError) as error:
+            yield from self._refused(candidate, error)
+
+    def _now(self) -> Candidate | None:
+        return _candidate(self.board, self.store, self.entry.task_id)
+
+    def _land(self, candidate: Candidate) -> Iterator[Turn]:
+        obstacle, task = first_obstacle(candidate), candidate.task
+        if obstacle and obstacle.problem.code == "tests_unproved" and self.entry.told != obstacle.problem.code:
+            # Its proof may have been interrupted, or a person may have added a commit.
+            prove(self.board, self.store, self.board.home, task)
+            obstacle = first_obstacle(candidate := self._now() or candidate)
+        if obstacle:
+            yield from self._leave(candidate, obstacle)
+        elif candidate.project.land == Land.MERGE:
+            yield from self._merge(candidate)
+        elif candidate.work.landing:
+            self._remove()
+        else:
+            yield self._push(candidate)
+
+    def _merge(self, candidate: Candidate) -> Iterator[Turn]:
+        def confirm() -> None:
+            now = self._now()
+            if not now or now.project != candidate.project or first_obstacle(now):
+                raise _Stopped
+
+        merged = landing.merge(
+            self.board, _AUTOMATION, candidate.task.id, commit=candidate.work.commit, confirm=confirm
+        )
+        if merged.commit:
+            yield self._turn("merged", f"merged into {merged.base} at {merged.commit[:12]}")
+
+    def _push(self, candidate: Candidate) -> Turn:
+        from orchestrator.operations import publishing
+
+        task_id, commit = candidate.task.id, candidate.work.commit
+        pull = publishing.open_pull_request(self.board, _AUTOMATION, task_id, commit=commit, unasked=True)
+        if pull.handed_over:
+            return self._turn("sent_back", f"sent back to its agent: {pull.handed_over.splitlines()[0]}")
+        self._remove()
+        return self._turn("pushed", f"{'opened' if pull.is_new else 'updated'} {pull.url}" if pull.url else "pushed")
+
+    def _leave(self, candidate: Candidate, obstacle: Obstacle) -> Iterator[Turn]:
+        """A person is told once of each obstacle that is theirs to end."""
+        if obstacle.problem.code in ("pull_request_merged", "given_up"):
+            self._remove()
+        elif obstacle.needs_person and obstacle.problem.code != self.entry.told:
+            if _has_landed(candidate):
+                self._remove()
+            else:
+                yield self._tell(obstacle.problem)
+
+    def _unmergeable(self, candidate: Candidate, error: NotMerged) -> Turn:
+        task, project, base = candidate.task, candidate.project, candidate.work.base
+        fault = Problem(rules.UNMERGEABLE, error.fault.splitlines()[0], error.problem.remedies)
+        if error.is_on_base_too:
+            return self._refuse(candidate, fault)
+        # The set-up fetches dependencies, so its failure on the base alone is most often an outage.
+        if error.command == project.setup and fails_on(self.board, self.store, self.board.home, task, base.tip):
+            return self._delay(Problem.of("", f"the project's set-up fails on {base.name} too"))
+        return self._send_back(candidate, error.fault, fault)
+
+    def _send_back(self, candidate: Candidate, cause: str, fault: Problem) -> Turn:
+        if self.entry.rounds >= MOST_ROUNDS:
+            tried = f" Its agent has had {MOST_ROUNDS} tries."
+            return self._refuse(candidate, Problem.of(fault.code, fault.ended(), tried))
+        store, work = self.store, candidate.work
+        try:
+            # A person may have held it, or paused automation, while the check ran.
+            if (now := self._now()) is None or first_obstacle(now):
+                return self._turn("left", fault.sentence)
+            with store.transaction():
+                store.merge_queue.update(self.entry, rounds=self.entry.rounds + 1)
+                # As an agent, so that the check's output does not reach the worker as a person's words.
+                landing.hand_over(store, work, cause, replace(_AUTOMATION, is_orchestrator=True))
+        except Conflict as error:
+            return self._refuse(candidate, Problem.of(fault.code, fault.sentence, " ", error, *fault.remedies))
+        return self._turn("sent_back", f"sent back to its agent: {fault.sentence}")
+
+    def _refused(self, candidate: Candidate, error: TriagoError | OSError) -> Iterator[Turn]:
+        problem = problem_of(error)
+        if isinstance(error, Unavailable):
+            yield self._delay(problem, error.retry_at)
+        elif _may_pass(error):
+            yield self._delay(problem)
+        elif finished.how_to_resolve(candidate.task.id) in problem.remedies:
+            yield self._send_back(candidate, problem.sentence, replace(problem, code=rules.UNMERGEABLE))
+        elif (now := self._now()) and now.basis(problem.code) == candidate.basis(problem.code):
+            yield self._refuse(candidate, problem)
+        else:
+            # The base or the work has moved meanwhile, which may be the whole cause.
+            yield self._delay(problem)
+
+    def _refuse(self, candidate: Candidate, problem: Problem) -> Turn:
+        basis = candidate.basis(problem.code)
+        with self.store.transaction():
+            self.store.merge_queue.update(self.entry, refusal=_stored(problem), basis=basis, retry_at=None, delays=0)
+            return self._tell(problem)
+
+    def _delay(self, problem: Problem, until: float = 0) -> Turn:
+        seconds = min(_FIRST_DELAY_SECONDS * 2 ** min(self.entry.delays, 10), _LONGEST_DELAY_SECONDS)
+        retry_at = int(until or self.store.now() + seconds)
+        with self.store.transaction():
+            facts = {"refusal": _stored(problem), "retry_at": retry_at, "delays": self.entry.delays + 1}
+            self.store.merge_queue.update(self.entry, **facts)
+        return self._turn("delayed", f"delayed: {problem.sentence}")
+
+    def _tell(self, problem: Problem) -> Turn:
+        if problem.code != self.entry.told:
+            with self.store.transaction():
+                self.store.merge_queue.update(self.entry, told=problem.code)
+                facts = {"code": problem.code, "reason": problem.sentence}
+                self.store.events.add(self.entry.task_id, "landing_held", facts)
+        return self._turn("left", f"left to you: {problem}")
+
+    def _remove(self) -> None:
+        with self.store.transaction():
+            self.store.merge_queue.remove(self.entry)
+
+    def _turn(self, outcome: str, detail: str) -> Turn:
+        return Turn(self.board.slug, self.entry.task_id, outcome, detail)
+
+
+def _has_landed(candidate: Candidate) -> bool:
+    with suppress(Conflict, WorkspaceError):
+        return bool(candidate.work.landing)
+    return False
+
+
+def _may_pass(error: TriagoError | OSError) -> bool:
+    """Whether it may end with no change that Triago can see, as a full disk or a missing login does."""
+    is_forges = isinstance(error, ForgeError) and not isinstance(error, Refused)
+    return is_forges or isinstance(error, OSError) or problem_of(error).code == "remote_unreachable"
+
+
+def _stored(problem: Problem) -> str:
+    return json.dumps(astuple(problem))
