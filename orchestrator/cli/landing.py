@@ -43,6 +43,7 @@ from orchestrator.domain.problem import UsageError
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
     from orchestrator.landing.diff import BranchDiff, FileChange
+    from orchestrator.operations.landing import Merged
     from orchestrator.views.report import Line
 
 _PARTS = {"needs_you": "Needs you", "ready_to_merge": "Ready to merge", "running": "Running", "finished": "Finished"}
@@ -196,7 +197,9 @@ def _stat(branch: "BranchDiff") -> str:
 
 
 def register(verbs: Verbs) -> None:
-    merge = verbs.add_for_task("merge", _merge, "merge finished work into its base, if the result passes the check")
+    merge = verbs.add("merge", _merge, "merge finished work into its base, if the result passes the check")
+    merge.add_argument("ids", metavar="ID", nargs="*", help="several are merged in order, each on top of the last")
+    merge.add_argument("--all", action="store_true", help="every finished result that is not merged")
     merge.add_argument("--squash", action="store_true", help="make one commit of it")
     merge.add_argument("--resolve", action="store_true", help="hand a conflict or a failed check to an agent")
     merge.add_argument("--skip-check", action="store_true", help="merge without running the check")
@@ -209,30 +212,64 @@ def register(verbs: Verbs) -> None:
     changes.add_argument("text", nargs="+", help="- reads standard input")
 
 
-def _merge(args: argparse.Namespace) -> None:
+def _merge(args: argparse.Namespace) -> int:
     from orchestrator.operations.landing import merge
-    from orchestrator.planning.documents import gap_count
 
+    if args.all == bool(args.ids):
+        raise UsageError("Give ids, or --all.")
+    flags = {"squash": args.squash, "resolve": args.resolve, "skip_check": args.skip_check}
+    if len(args.ids) != 1:
+        return _merge_each(args, flags)
     board = board_of(args)
     with interruptible(), ProgressLine() as line:
-        flags = {"squash": args.squash, "resolve": args.resolve, "skip_check": args.skip_check}
-        merged = merge(board, actor(), args.id, **flags, progress=line.update)
-    if args.json:
-        say_json(asdict(merged))
-    elif merged.handed_over:
-        say(f"{args.id} is not merged: {merged.handed_over}")
-        say(f"It has gone back to its agent. When it is done again: triago merge {args.id}")
-    else:
-        head = f"Merged {args.id} into {merged.base} at {merged.commit[:12]}" if merged.commit else ""
-        lines = [head or f"{args.id} was merged into {merged.base} already", *(f"  {one}" for one in merged.checks)]
-        lines += [f"  {note}" for note in [merged.proof and merged.proof.line, *merged.notes] if note]
-        if (count := len(merged.freed_branches)) or merged.freed_folders:
-            lines.append(
-                f"  freed {counted(len(merged.freed_folders), 'worktree')} and {count} branch{'es' * (count != 1)}"
-            )
-        say("\n".join([*lines, *(f"  kept {folder}: {reason}" for folder, reason in merged.kept.items())]))
-        if merged.gaps:
-            say("\n".join([f"{gap_count(merged.gaps)}:", *(f"  {gap}" for gap in merged.gaps)]))
+        merged = merge(board, actor(), args.ids[0], **flags, progress=line.update)
+    say_result(args, asdict(merged), _merged_text(merged))
+    return 0
+
+
+def _merge_each(args: argparse.Namespace, flags: dict[str, Any]) -> int:
+    from orchestrator.operations.merge_queue import merge_each
+
+    board, ids, is_interrupted = board_of(args), dict[str, list[str]](), False
+    with interruptible(), ProgressLine() as line:
+        for one in merge_each(board, actor(), args.ids or None, **flags, progress=line.update):
+            ids.setdefault(one.outcome, []).append(one.task_id)
+            is_interrupted |= one.outcome == "not_tried" or bool(one.merged and one.merged.is_interrupted)
+            with line.finishing_one():
+                if args.json:
+                    say_json(one.json(), one_line=True)
+                elif one.merged:
+                    say(_merged_text(one.merged))
+                elif one.outcome == "set_aside":
+                    warn(f"triago: {one.problem}")
+    if not args.json:
+        count = len(ids.get("merged", [])) + len(ids.get("already_merged", []))
+        names = {"handed_over": "Sent back", "set_aside": "Set aside", "not_tried": "Not tried"}
+        rest = [f"{name}: {' '.join(ids[outcome])}" for outcome, name in names.items() if outcome in ids]
+        say("\n".join([f"{count} of {sum(map(len, ids.values()))} merged.", *rest]) if ids else "Nothing to merge.")
+    if is_interrupted:
+        raise KeyboardInterrupt
+    return int("set_aside" in ids)
+
+
+def _merged_text(merged: "Merged") -> str:
+    from orchestrator.planning.documents import gap_count
+
+    task_id = merged.task_id
+    if merged.handed_over:
+        again = f"It has gone back to its agent. When it is done again: triago merge {task_id}"
+        return f"{task_id} is not merged: {merged.handed_over}\n{again}"
+    head = f"Merged {task_id} into {merged.base} at {merged.commit[:12]}" if merged.commit else ""
+    lines = [head or f"{task_id} was merged into {merged.base} already", *(f"  {one}" for one in merged.checks)]
+    lines += [f"  {note}" for note in [merged.proof and merged.proof.line, *merged.notes] if note]
+    if (count := len(merged.freed_branches)) or merged.freed_folders:
+        lines.append(
+            f"  freed {counted(len(merged.freed_folders), 'worktree')} and {count} branch{'es' * (count != 1)}"
+        )
+    lines += [f"  kept {folder}: {reason}" for folder, reason in merged.kept.items()]
+    if merged.gaps:
+        lines += [f"{gap_count(merged.gaps)}:", *(f"  {gap}" for gap in merged.gaps)]
+    return "\n".join(lines)
 
 
 def _pull_request(args: argparse.Namespace) -> None:

@@ -7,6 +7,8 @@ from orchestrator.domain.problem import Problem, Remedy
 
 # How often automation sends one result back to its agent.
 MOST_ROUNDS = 3
+# The code of a refusal that is about the work and its base alone. Any other may be about a person's files.
+UNMERGEABLE = "unmergeable"
 
 
 @dataclass(frozen=True, slots=True)

@@ -148,6 +148,8 @@ class Unmerged:
     proofs: dict[str, Proof] = field(default_factory=dict)
     # The finished tasks that must run again first, each with what is wrong with its branch.
     behind: dict[Task, Problem] = field(default_factory=dict)
+    # What is known of the repository of each of `tasks`, for further questions.
+    results: dict[str, Results] = field(default_factory=dict)
     # What could not be looked at.
     gaps: set[str] = field(default_factory=set)
 
@@ -321,6 +323,7 @@ def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
         if proof := proof_of(results, task):
             found.proofs[task.id] = proof
         found.tasks.append(task)
+        found.results[task.id] = results
     except MustRunAgain as error:
         found.behind[task] = error.fault
     except Conflict:

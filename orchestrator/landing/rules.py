@@ -18,7 +18,7 @@ from orchestrator.board.dependencies import reachable
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.situation import no_dispatcher
 from orchestrator.domain.landing import Land, Project, Workspace
-from orchestrator.domain.merge_queue import Entry, Obstacle, Standing
+from orchestrator.domain.merge_queue import UNMERGEABLE, Entry, Obstacle, Standing
 from orchestrator.domain.plan import WRITTEN_BY_PERSON, PlanState
 from orchestrator.domain.problem import Conflict, Piece, Problem, Remedy, WorkspaceError, titled
 from orchestrator.domain.proof import Answer
@@ -33,8 +33,6 @@ from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import listed
 from orchestrator.workspaces.merged import Results
 
-# The code of a refusal that is about the work and its base alone. Any other may be about a person's files.
-UNMERGEABLE = "unmergeable"
 # A task is known to be a review only once it gives a verdict. Until then its words are the only sign.
 _SOUNDS_LIKE_REVIEW = re.compile(r"\b(review|audit|verif|qa\b)", re.IGNORECASE)
 

@@ -10,7 +10,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import earlier_first
 from orchestrator.dispatch.lander import Turn
 from orchestrator.domain.landing import Land
-from orchestrator.domain.merge_queue import MOST_ROUNDS, Entry, Obstacle
+from orchestrator.domain.merge_queue import MOST_ROUNDS, UNMERGEABLE, Entry, Obstacle
 from orchestrator.domain.problem import (
     Conflict,
     Problem,
@@ -23,7 +23,7 @@ from orchestrator.domain.problem import (
 )
 from orchestrator.domain.task import Actor
 from orchestrator.forges.protocols import ForgeError, Refused, Unavailable
-from orchestrator.landing import finished, rules
+from orchestrator.landing import finished
 from orchestrator.landing.rules import Candidate, first_obstacle
 from orchestrator.locks import locked
 from orchestrator.operations import landing
@@ -80,7 +80,7 @@ def merge_each(
     set_aside, is_interrupted = set[str](), False
     for number, task_id in enumerate(order, 1):
 
-        def tell(step: str, place: str = f"{number} of {len(order)}, {task_id}") -> None:
+        def tell(step: str, place: str = f"{task_id}, {number} of {len(order)}") -> None:
             progress(f"{place}: {step}")
 
         outcome = Outcome(task_id, "not_tried", problem=Problem("interrupted", "The command was interrupted."))
@@ -221,7 +221,7 @@ class _Try:
 
     def _unmergeable(self, candidate: Candidate, error: NotMerged) -> Turn:
         task, project, base = candidate.task, candidate.project, candidate.work.base
-        fault = Problem(rules.UNMERGEABLE, error.fault.splitlines()[0], error.problem.remedies)
+        fault = Problem(UNMERGEABLE, error.fault.splitlines()[0], error.problem.remedies)
         if error.is_on_base_too:
             return self._refuse(candidate, fault)
         # The set-up fetches dependencies, so its failure on the base alone is most often an outage.
@@ -253,7 +253,7 @@ class _Try:
         elif _may_pass(error):
             yield self._delay(problem)
         elif finished.how_to_resolve(candidate.task.id) in problem.remedies:
-            yield self._send_back(candidate, problem.sentence, replace(problem, code=rules.UNMERGEABLE))
+            yield self._send_back(candidate, problem.sentence, replace(problem, code=UNMERGEABLE))
         elif (now := self._now()) and now.basis(problem.code) == candidate.basis(problem.code):
             yield self._refuse(candidate, problem)
         else:

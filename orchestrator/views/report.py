@@ -12,6 +12,8 @@ from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.waits import first_wait
+from orchestrator.domain.landing import Land
+from orchestrator.domain.merge_queue import UNMERGEABLE, Standing
 from orchestrator.domain.problem import Conflict, Problem, TriagoError, WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
@@ -20,6 +22,7 @@ from orchestrator.home import Home
 from orchestrator.landing import finished
 from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
 from orchestrator.landing.finished import unmerged_work
+from orchestrator.landing.status import standing
 from orchestrator.llm.ledger import Spending, spending
 from orchestrator.planning.documents import gap_count, gap_notes, gaps_of
 from orchestrator.store.store import Store
@@ -140,7 +143,21 @@ class _Section:
         # Work that a person has open is listed under Needs you, until they hand it back.
         for task in (one for one in unmerged.tasks if not store.takeovers.find(one.id)):
             proof = unmerged.proofs.get(task.id)
-            if refusal := unmerged.faults.get(task.id):
+            landing = standing(unmerged.results[task.id], task)
+            if landing and landing.code in ("pull_request", "pushed"):
+                # Automation has no more to do with it.
+                landing = None
+            refusal = unmerged.faults.get(task.id)
+            # Work from before the setting stays where it was listed.
+            if landing and (not landing.needs_person or (landing.code == "not_queued" and not refusal)):
+                line = replace(self._landing(task, landing), proof=proof, kind="merge")
+                report.ready_to_merge.append(self._placed(line))
+                continue
+            if landing and (not refusal or landing.code == UNMERGEABLE):
+                kind = "unmergeable" if landing.code == UNMERGEABLE else "merge"
+                needs.setdefault(task.id, replace(self._landing(task, landing), proof=proof, kind=kind))
+                continue
+            if refusal:
                 line = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
                 needs[task.id] = replace(line, proof=proof, kind="unmergeable")
                 continue
@@ -152,6 +169,13 @@ class _Section:
         report.needs_you += map(self._placed, needs.values())
         report.notices += polls.lasting_failures(self.board) if store.project.get() else []
         return unmerged.gaps
+
+    def _landing(self, task: Task, landing: Standing) -> Line:
+        step, detail = landing.remedy, landing.reason
+        if landing.needs_person:
+            detail = f"not {'merged' if landing.policy == Land.MERGE else 'pushed'} by itself: {detail}"
+        command = self._command(step.verb, step.subjects[0], step.rest) if step.subjects else str(step)
+        return replace(self._line(task, detail, "show"), command=command, code=landing.code)
 
     def _placed(self, line: Line) -> Line:
         if line.order:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.git import KEEP_BOTH, sh, state_of
+from tests.support.git import KEEP_BOTH, added_on, sh, state_of
 
 
 @pytest.fixture
@@ -29,12 +29,6 @@ def standing(triago, task_id):
     return triago.show(task_id)["worktree"]["landing"]
 
 
-def files_on(repository, branch="main"):
-    """Those that have been added since the first commit."""
-    first = sh(repository, f"git rev-list --max-parents=0 {branch}")
-    return set(sh(repository, f"git diff --name-only --diff-filter=A {first} {branch}").split())
-
-
 def test_work_is_merged_once_as_it_finishes(triago, merging, bench, checks_run):
     first = bench.work("touch a")
     second = bench.work("touch b", "--parent", first)
@@ -44,10 +38,10 @@ def test_work_is_merged_once_as_it_finishes(triago, merging, bench, checks_run):
     assert tick(triago, "--dry-run") == {first: "would_land"}
     assert state_of(merging) == before
     assert list(tick(triago).items()) == [(first, "merged"), (second, "merged")]
-    assert files_on(merging) == {"a", "b"}
+    assert added_on(merging) == {"a", "b"}
     assert (standing(triago, second), tick(triago)) == (None, {})
     sh(merging, "git reset -q --hard HEAD^")
-    assert (tick(triago), files_on(merging)) == ({}, {"a"})
+    assert (tick(triago), added_on(merging)) == ({}, {"a"})
     assert standing(triago, second)["code"] == "not_queued"
 
 
@@ -61,7 +55,7 @@ def test_the_setting_does_not_reach_back(triago, project, bench):
     assert tick(triago) == {stacked: "merged"}
     last = bench.work("touch d")
     triago("project", "--land", "manual")
-    assert (tick(triago), standing(triago, last), files_on(project)) == ({}, None, {"a", "b", "c"})
+    assert (tick(triago), standing(triago, last), added_on(project)) == ({}, None, {"a", "b", "c"})
 
 
 @pytest.mark.parametrize(
@@ -71,7 +65,7 @@ def test_the_setting_does_not_reach_back(triago, project, bench):
 def test_it_waits_while_it_is_told_to(triago, merging, bench, stop, go_on, code):
     task_id = bench.work("touch a")
     triago(*stop.replace("ID", task_id).split())
-    assert (tick(triago), files_on(merging)) == ({}, set())
+    assert (tick(triago), added_on(merging)) == ({}, set())
     found = standing(triago, task_id)
     assert (found["code"], found["needs_person"], found["remedy"]["verb"]) == (code, False, go_on.split()[0])
     triago(*go_on.replace("ID", task_id).split())
@@ -104,7 +98,7 @@ def test_a_failure_of_the_combination_goes_to_the_agent(triago, merging, bench):
     oil, water = (bench.work(f"touch {name}", "--assignee", "backend") for name in ("oil", "water"))
     assert tick(triago) == {oil: "merged", water: "sent_back"}
     assert "it clashes" in triago.show(water)["comments"][-1]["body"]
-    assert files_on(merging) == {"oil"}
+    assert added_on(merging) == {"oil"}
 
 
 def test_a_red_base_is_not_checked_again_until_it_changes(triago, merging, bench, checks_run):
@@ -135,4 +129,4 @@ def test_a_dirty_checkout_is_left_alone_until_it_is_cleared(triago, merging, ben
 def test_a_deleted_branch_is_not_merged(triago, merging, bench):
     task_id = bench.work("touch a")
     sh(merging, f"git branch -qD {triago.show(task_id)['worktree']['branch']}")
-    assert (tick(triago), files_on(merging)) == ({}, set())
+    assert (tick(triago), added_on(merging)) == ({}, set())

@@ -79,6 +79,12 @@ def files_on(repository, task_id, branch=None):
     return dict(zip(blobs, map(str.strip, texts.split("\0")), strict=False))
 
 
+def added_on(repository, branch="main"):
+    """The names of the files that a branch has gained since its first commit."""
+    first = sh(repository, f"git rev-list --max-parents=0 {branch}")
+    return set(sh(repository, f"git diff --name-only --diff-filter=A {first} {branch}").split())
+
+
 def state_of(checkout):
     """Every byte that a person has in a checkout: files, index, HEAD, settings, hooks, and their branches."""
     ours = ("objects", "worktrees", "refs", "logs", "lfs", "rr-cache")
