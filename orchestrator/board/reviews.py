@@ -28,7 +28,7 @@ def send_findings_back(store: Store, review_id: str, report: Report, by: str) ->
         return []
     findings = _findings(review, report)
     authors = _authors(store, review, findings)
-    if not authors or not all(_may_run_again(store, author) for author in authors):
+    if not authors or not all(may_run_again(store, author) for author in authors):
         return []
     sent = _send_to(store, review, authors, findings, Author(review.assignee or by, Role.AGENT))
     payload = {"sent_to": [author.id for author in authors]}
@@ -82,7 +82,7 @@ def goes_back_to(store: Store, task: Task) -> list[Task]:
         return []
     authors = _authors(store, task, findings)
     is_unchanged = all(store.events.was_completed_before(author.id, blocked) for author in authors)
-    return authors if is_unchanged and all(_may_run_again(store, author) for author in authors) else []
+    return authors if is_unchanged and all(may_run_again(store, author) for author in authors) else []
 
 
 def last_verdict(store: Store, task: Task) -> str | None:
@@ -143,7 +143,7 @@ def _authors(store: Store, review: Task, findings: str) -> list[Task]:
     return [task for task in work.values() if task.id not in passed_on]
 
 
-def _may_run_again(store: Store, task: Task) -> bool:
+def may_run_again(store: Store, task: Task) -> bool:
     """Whether a worker did the task, and doing it twice is harmless."""
     return bool(task.assignee and task.started_at) and not is_risky(store, task)
 

@@ -153,7 +153,7 @@ def _worktree_facts(task: Task, worktree: "WorktreeStatus") -> list[tuple[str, s
         ("merged", f"into {worktree.merged_into}" if worktree.merged_into else "not yet" if has_work else None),
         ("landing", landing and one_line(f"{landing.reason.rstrip('.')}. {landing.remedy.advice}")),
         ("proof", worktree.proof.line if worktree.proof else None),
-        ("pull request", worktree.pull_request),
+        ("pull request", f"{worktree.pull_request} ({worktree.pull['standing']})" if worktree.pull else None),
         *(
             ("behind", f"it lacks later work of {other}: triago edit {task.id} --status ready")
             for other in worktree.behind

@@ -65,6 +65,8 @@ class Visit:
     is_thorough: bool = False
     # A poll may add members to the JSON of `sync`.
     facts: dict[str, Any] = field(default_factory=dict)
+    # A daemon gives a poll the same one each time.
+    memory: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class Poll:
     obeys_pause: bool = True
     # Whether only a daemon does it, and `sync` does not.
     is_daemons: bool = False
+    # For a poll that is wanted because of what is on the board.
+    has_work: Callable[[Board], bool] = lambda _: True
 
 
 def run_now(poll: Poll, visit: Visit) -> None:
@@ -108,7 +112,7 @@ class Poller:
     def __init__(self, home: Home, only: Board | None, wanted: Sequence[Poll]) -> None:
         self._home, self._only, self._polls = home, only, wanted
         self._threads: dict[tuple[Board, str], threading.Thread] = {}
-        self._hubs: dict[tuple[Board, str], Hubs] = {}
+        self._kept: dict[tuple[Board, str], tuple[Hubs, dict[str, Any]]] = {}
         # This host leaves a poll that it failed at to the others for a while, since the fault may be its own.
         self._resting_until: dict[tuple[Board, str], float] = {}
         self.news: SimpleQueue[str] = SimpleQueue()
@@ -144,9 +148,10 @@ class Poller:
         for poll in self._polls:
             key = board, poll.name
             is_busy = key in self._threads and self._threads[key].is_alive()
-            if is_busy or not poll.is_wanted(project) or not self._is_due(board, poll):
+            if is_busy or not poll.is_wanted(project) or not self._is_due(board, poll) or not poll.has_work(board):
                 continue
-            visit = Visit(board, project, AUTOMATION, self._hubs.setdefault(key, Hubs(board)), self.news.put)
+            hubs, memory = self._kept.setdefault(key, (Hubs(board), {}))
+            visit = Visit(board, project, AUTOMATION, hubs, self.news.put, memory=memory)
             self._threads[key] = threading.Thread(target=self._run, args=(poll, visit, interval), daemon=True)
             self._threads[key].start()
 

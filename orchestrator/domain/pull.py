@@ -1,6 +1,7 @@
 """A card's pull request, from its opening until it is merged or closed, and the feedback that its agent was given."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -30,8 +31,8 @@ PULL_REQUEST_MOVES: dict[str, set[PullRequestState]] = {
     _OPEN: {_FIXING, _STALLED, _CLOSED, _MERGED},
     _FIXING: {_ANSWERING, _STALLED, _CLOSED, _MERGED},
     _ANSWERING: {_OPEN, _CLOSED, _MERGED},
-    _STALLED: {_OPEN, _ANSWERING, _CLOSED, _MERGED},
-    _CLOSED: {_OPEN, _MERGED},
+    _STALLED: {_OPEN, _FIXING, _ANSWERING, _CLOSED, _MERGED},
+    _CLOSED: {_OPEN, _FIXING, _ANSWERING, _MERGED},
     _MERGED: set(),
 }
 
@@ -45,18 +46,21 @@ class Pull:
     # A PullRequestState, and when it began.
     state: str = PullRequestState.OPEN
     since: int | None = None
-    # The commit that its branch was last known to be at, and what the checks of that commit came to.
+    # The commit that its branch was last known to be at, what that commit's checks came to, and when either changed.
     head: str | None = None
     checks: str | None = None
+    checks_since: int | None = None
     # How often feedback has gone to its agent, and how many of those rounds a person has forgiven with `retry`.
     rounds: int = 0
     forgiven_rounds: int = 0
-    # The tip of the card's own branch when the last round began.
+    # The tip of the card's own branch when the last round began. None once that round has been answered.
     round_from: str | None = None
     # Whether the fix was made after reading someone without write access. Only a person pushes such a fix.
     heard_outsider: bool = False
     # What the last round is about, or why it has stalled. It quotes nobody.
     reason: str = ""
+    # Whether it is merged and its folders have been seen to, so that nothing is left to follow.
+    is_settled: bool = False
 
     @property
     def repository(self) -> str | None:
@@ -75,8 +79,20 @@ class Pull:
     def rounds_left(self) -> int:
         return max(0, MOST_ROUNDS - self.rounds + self.forgiven_rounds)
 
+    @property
+    def standing(self) -> str:
+        """Where it stands, in a few words."""
+        words = {
+            _OPEN: f"open{f', checks {self.checks}' if self.checks else ''}",
+            _FIXING: f"round {self.rounds}, for {self.reason}",
+            _ANSWERING: "pushed, with reviewers still to answer",
+            _STALLED: f"stalled: {self.reason}",
+            _CLOSED: "closed without being merged",
+        }
+        return next((text for state, text in words.items() if state == self.state), str(self.state))
+
     def json(self) -> dict[str, Any]:
-        names = ("url", "repository", "number", "state", "since", "head", "checks", "rounds", "rounds_left", "reason")
+        names = ("url", "repository", "number", "state", "since", "head", "checks", "rounds", "rounds_left", "standing")
         return {name: getattr(self, name) for name in names}
 
 
@@ -99,3 +115,13 @@ class Feedback:
     # For a comment, the thread in which it is answered.
     thread: str | None = None
     is_answered: bool = False
+
+
+def described(feedback: Collection[Feedback]) -> str:
+    """Such as "2 failed checks and a thread"."""
+    nouns = {"check": "failed check", "conflict": "conflict", "review": "review", "comment": "thread"}
+    counts = {
+        noun: len({one.thread or one.item for one in feedback if one.kind == kind}) for kind, noun in nouns.items()
+    }
+    parts = [f"{count} {noun}s" if count > 1 else f"a {noun}" for noun, count in counts.items() if count]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

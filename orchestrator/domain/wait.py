@@ -47,6 +47,9 @@ class WaitKind(StrEnum):
         return kind
 
     TAKEN_OVER = "taken_over", _PERSON, "A person has it open, or work that it builds on or shares.", NeedKind.HELD
+    PULL_STALLED = "pull_request_stalled", _PERSON, "Its pull request gets no further round of fixes.", NeedKind.HELD
+    PULL_CLOSED = "pull_request_closed", _PERSON, "Its pull request was closed without being merged.", NeedKind.HELD
+    FIX_TO_PUSH = "fix_to_push", _PERSON, "A fix for its pull request waits for `pr`.", NeedKind.HELD
     WORKER_ENDED = "worker_ended", _PERSON, "Its worker has exited, and no daemon runs to settle the run."
     PROPOSAL = "proposal", _PERSON, "Its plan, or a change to its root's plan, awaits approval.", NeedKind.PROPOSAL
     GAVE_UP = "gave_up", _PERSON, "It is blocked, because it failed too often.", NeedKind.FAILURE

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
+from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import left_out_of
@@ -104,7 +105,9 @@ class WorktreeStatus:
     behind: list[str] = field(default_factory=list)
     # The branch that has the finished work. None until it is merged.
     merged_into: str | None = None
+    # Its address, and all that is known of it.
     pull_request: str | None = None
+    pull: dict[str, Any] | None = None
     # None unless it is a whole, finished result that touches tests.
     proof: Proof | None = None
     # None unless it is an unmerged result, in a project that lands its work.
@@ -132,7 +135,9 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
         status = WorktreeStatus(
             known.repository, known.base_branch, known.base_commit, known.branch, folder, known.head_commit
         )
-        status.left_out, status.pull_request = left_out_of(known), store.pulls.url_of(task.id)
+        status.left_out = left_out_of(known)
+        if pull := store.pulls.find(task.id):
+            status.pull_request, status.pull = pull.url, pull.json()
         if planned := planned_paths(store, task):
             status.paths = PathComparison(planned)
         results = Results.of(board, store, known)

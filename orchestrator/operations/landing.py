@@ -120,7 +120,7 @@ def merge(
                     store.merge_queue.remove(entry)
             _end_takeovers_of_plan(board, store, actor, work)
             progress("freeing its worktrees")
-            _free(board, store, work, merged)
+            free_merged(board, store, work, merged)
         except _Unmergeable as error:
             # A base that fails by itself is no fault of this work.
             if not error.is_on_base_too:
@@ -155,12 +155,12 @@ def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> lis
             _fetch_later_commits(board, store, [task])
             if tip:
                 tip = Results.of(board, store, known := store.workspaces.of(task.id)).tip(known) or tip
-        can_edit = partial(_can_edit, board, task)
+        can_edit = partial(profile_can_edit, board, task)
         with store.transaction():
             return amending.request_changes(store, store.tasks.get(task.id), words, actor, tip, can_edit)
 
 
-def _can_edit(board: Board, task: Task, profile: str) -> bool:
+def profile_can_edit(board: Board, task: Task, profile: str) -> bool:
     """The model lane only writes text, which is enough where the work is in no repository or folder of a person's."""
     if (name := board.home.roster.find(profile)) is None:
         # Another host may have it.
@@ -318,7 +318,7 @@ def _related(store: Store, task: Task) -> list[Task]:
     return list({one.id: one for one in [task, *store.parts.descendants(task.id), *around]}.values())
 
 
-def _free(board: Board, store: Store, work: FinishedWork, merged: Merged) -> None:
+def free_merged(board: Board, store: Store, work: FinishedWork, merged: Merged) -> None:
     tasks = [one for one in _related(store, work.task) if one.workspace_kind == "worktree"]
     own = {store.workspaces.of(one.id).path for one in [work.task, *store.parts.descendants(work.task.id)]}
     merged.freed_folders, kept = cleanup.free_folders(board, store, [one.id for one in tasks])

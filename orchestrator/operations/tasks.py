@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.agents import MODEL
-from orchestrator.board import bounds, dependencies, editing, holds, reviews, sandbox_trials
+from orchestrator.board import bounds, dependencies, editing, holds, pulls, reviews, sandbox_trials
 from orchestrator.board.automation import halt, resume_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.card import set_preview
@@ -18,6 +18,7 @@ from orchestrator.board.investigations import check_is_no_investigator
 from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.board.runs import record_retry
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Problem, Remedy, UnknownTask
+from orchestrator.domain.pull import PullRequestState
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
 from orchestrator.domain.titles import titled_idea
 from orchestrator.operations.permissions import (
@@ -343,6 +344,11 @@ def _check_automation_plans(board: Board, task: Task) -> None:
 def retry(board: Board, actor: Actor, task_id: str) -> Task:
     """Has automation try again now: past a back-off, a respawn guard, a paused profile, a limit or a block."""
     with opened(board, actor, task_id) as (store, task):
+        with store.transaction():
+            if task.finished and (pull := store.pulls.find(task.id)) and pull.state == PullRequestState.STALLED:
+                require_no_agent(actor, "allow a pull request more rounds")
+                pulls.renew_rounds(store, pull, actor.name)
+                return task
         profile = task.assignee.lower() if task.assignee and task.status == Status.READY else None
         was_paused = not actor.is_worker and resume_profiles(board.home, profile, task.id)
         if not actor.is_worker and task.status not in (Status.TRIAGE, Status.READY, Status.BLOCKED, Status.SCHEDULED):

@@ -16,15 +16,20 @@ class Pulls(Statements):
         return pull.url if (pull := self.find(task_id)) else None
 
     def in_state(self, *states: PullRequestState) -> list[Pull]:
-        """Those of archived cards are left out, since a person has set those aside."""
+        return self._unarchived(f"state IN ({marks(states)})", *map(str, states))
+
+    def unsettled(self) -> list[Pull]:
+        return self._unarchived("is_settled = 0")
+
+    def _unarchived(self, where: str, *values: str) -> list[Pull]:
+        """Archiving a card is how a person says that its pull request is no longer Triago's business."""
         is_live = "EXISTS (SELECT 1 FROM tasks t WHERE t.id = task_id AND t.status <> 'archived')"
-        where = f"state IN ({marks(states)}) AND {is_live} ORDER BY task_id"
-        return self._db.records(Pull, f"triago_pulls WHERE {where}", *map(str, states))
+        return self._db.records(Pull, f"triago_pulls WHERE {where} AND {is_live} ORDER BY task_id", *values)
 
     def add(self, pull: Pull) -> None:
         """It replaces the card's earlier one, with that one's feedback."""
         self._db.write("DELETE FROM triago_feedback WHERE task_id = ?", [pull.task_id])
-        self._put(replace(pull, since=self._db.now()))
+        self._put(replace(pull, since=self._db.now(), checks_since=self._db.now()))
 
     def update(self, pull: Pull, **changes: Any) -> Pull:
         """`pull` must have been read in this transaction."""
@@ -32,6 +37,8 @@ class Pulls(Statements):
             if state not in PULL_REQUEST_MOVES.get(pull.state, PullRequestState):
                 raise Conflict(f"The pull request of {pull.task_id} cannot go from {pull.state} to {state}.")
             changes["since"] = self._db.now()
+        if any(changes.get(name, getattr(pull, name)) != getattr(pull, name) for name in ("head", "checks")):
+            changes["checks_since"] = self._db.now()
         self._put(changed := replace(pull, **changes))
         return changed
 
@@ -43,6 +50,9 @@ class Pulls(Statements):
 
     def put_feedback(self, one: Feedback) -> None:
         self._db.upsert("triago_feedback", "task_id, kind, item", **asdict(one) | {"kind": str(one.kind)})
+
+    def close_unanswered(self, task_id: str) -> None:
+        self._db.write("UPDATE triago_feedback SET is_answered = 1 WHERE task_id = ?", [task_id])
 
     def forget_unanswered(self, task_id: str) -> None:
         self._db.write("DELETE FROM triago_feedback WHERE task_id = ? AND is_answered = 0", [task_id])

@@ -470,10 +470,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             since INTEGER,
             head TEXT,
             checks TEXT,
+            checks_since INTEGER,
             rounds {_COUNTER},
             forgiven_rounds {_COUNTER},
             round_from TEXT,
             heard_outsider {_COUNTER},
+            is_settled {_COUNTER},
             reason TEXT NOT NULL DEFAULT '')""",
         "CREATE INDEX triago_pulls_state ON triago_pulls (state)",
         """INSERT INTO triago_pulls (task_id, url, state, since)

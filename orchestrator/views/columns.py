@@ -11,6 +11,7 @@ from orchestrator.board.details import row_json
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, HOLDS, NEEDY, NEEDY_HOLDS, first_wait, waits_of
 from orchestrator.domain.problem import Remedy
+from orchestrator.domain.pull import PullRequestState
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Ender, NeedKind, Wait, WaitKind
 from orchestrator.store.store import Store
@@ -31,6 +32,7 @@ _GENERAL = {
     *(WaitKind.NO_DISPATCHER, WaitKind.NO_PLANNER, WaitKind.PROFILE_PAUSED, WaitKind.DAILY_LIMIT),
     *(WaitKind.DISK_FULL, WaitKind.NO_WORKERS),
 }
+_NEEDY_PULLS = (PullRequestState.STALLED, PullRequestState.CLOSED, PullRequestState.FIXING)
 _CANNOT_START = {kind for kind in NEEDY if kind.need in (NeedKind.ASSIGNEE, NeedKind.STUCK)} - {WaitKind.STRANDED}
 
 
@@ -168,6 +170,7 @@ def inbox(situation: Situation, most: int = MAX_PER_KIND) -> list[Item]:
     ids = [*store.plans.proposed_for()[:most], *(plan.task_id for plan in store.plans.unfinished(most))]
     ids += store.planning.failed(most) + store.assessments.awaiting_decision(most)
     ids += store.holds.with_cause(*NEEDY_HOLDS)[:most] + list(store.suspects.stranded())[:most]
+    ids += [one.task_id for one in store.pulls.in_state(*_NEEDY_PULLS)[:most]]
     tasks = [
         *filter(None, map(store.tasks.find, [*ids, *store.takeovers.all()])),
         *store.columns.parked(most),
