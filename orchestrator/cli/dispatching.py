@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -14,14 +15,19 @@ from urllib.parse import quote
 
 from orchestrator.cli.arguments import Verbs, actor, at_least, board_of, say_result, warn_of
 from orchestrator.cli.output import ProgressLine, counted, log, say, spent, warn
-from orchestrator.domain.problem import UsageError
+from orchestrator.domain.problem import TriagoError, UsageError
 from orchestrator.home import Home
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from orchestrator.operations.dispatching import Tick
     from orchestrator.operations.planning import Outcome
+    from orchestrator.operations.serving import Page, Service
 
 _PORT = 9120
+_LOOPBACK = "127.0.0.1"
+_EXPOSED = "Other machines can reach it, without encryption. Whoever has the token can run commands as you."
 _FALSE_WORDS = ("0", "false", "no", "off")
 
 
@@ -34,11 +40,18 @@ def register(verbs: Verbs) -> None:
         parser.set_defaults(dispatches=name == "serve", max=None, failure_limit=None, verbose=False, pidfile=None)
         meaning = f"{_PORT} by default; 0 takes a free one"
         parser.add_argument("--port", metavar="N", type=at_least(0, most=65535), default=_PORT, help=meaning)
-        parser.add_argument("--host", metavar="ADDRESS", default="127.0.0.1", help="listen there, not on loopback")
+        parser.add_argument("--host", metavar="ADDRESS", default=_LOOPBACK, help="listen there, not on loopback")
         parser.add_argument(
             "--allow-host", metavar="NAME", action="append", default=[], help="also answer to this name (repeatable)"
         )
         parser.add_argument("--no-open", action="store_true", help="do not open a browser")
+        parser.set_defaults(install=False, uninstall=False, as_service=False)
+        if name == "serve":
+            service = parser.add_mutually_exclusive_group()
+            service.add_argument("--install", action="store_true", help="run it as a service, now and at each login")
+            service.add_argument("--uninstall", action="store_true", help="stop and remove that; its workers go on")
+            # The installed service is started with this.
+            service.add_argument("--as-service", action="store_true", help=argparse.SUPPRESS)
 
     dispatch = verbs.add("dispatch", _dispatch, "run one tick on the current board: supervise, start work, decompose")
     dispatch.add_argument("--dry-run", action="store_true", help="say what it would do, and do nothing")
@@ -74,26 +87,50 @@ def register(verbs: Verbs) -> None:
     )
 
 
-def _serve(args: argparse.Namespace) -> None:
-    from orchestrator import config
+def _serve(args: argparse.Namespace) -> int:
     from orchestrator.operations.permissions import require_person
-    from orchestrator.web.access import Access
-    from orchestrator.web.app import address_of, build_app, listen, serving
+    from orchestrator.operations.serving import Service
 
+    if args.install or args.uninstall:
+        return _install(args) if args.install else _uninstall()
     # Whoever has the page's token acts as a person.
     require_person(actor(), "serve the dashboard")
+    service = Service(Home.locate())
+    if args.as_service:
+        with service.prepare_log().open("ab") as file:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(file.fileno(), stream.fileno())
+    elif (args.port, args.host, args.allow_host) == (_PORT, _LOOPBACK, []) and (page := service.page()):
+        say(f"The service is running.\n{_whereabouts(args, service, page)}")
+        return 0
+    _serve_here(args, service)
+    return 0
+
+
+def _serve_here(args: argparse.Namespace, service: "Service") -> None:
+    from orchestrator import config
+    from orchestrator.operations.serving import Page
+    from orchestrator.web.access import Access
+    from orchestrator.web.app import address_of, build_app, serving
+
     home, stop = board_of(args).home, _stop_on_signal()
     switched_off = home.environ.get("HERMES_KANBAN_DISPATCH_IN_GATEWAY", "").strip().lower() in _FALSE_WORDS
     dispatches = args.dispatches and config.load(home).kanban.dispatch_in_gateway and not switched_off
-    access, listener = Access(home.environ, args.host, args.allow_host), listen(args.host, args.port)
+    access, listener = Access(home.environ, args.host, args.allow_host), _listen(args)
+    if args.as_service and (last := service.last_page()):
+        access.token = last.token
     home.ensure()
-    with serving(build_app(home, access, args.board), listener):
+    with serving(build_app(home, access, args.board), listener), ExitStack() as stack:
         _collect_garbage_often()
         address = address_of(listener)
-        say(f"Dashboard: {address}/#token={quote(access.token, safe='')}")
+        if args.as_service:
+            stack.enter_context(service.showing(Page(address, access.token, os.getpid())))
+            log(f"serving {address} from {time.strftime('%Y-%m-%d')}. `triago serve` prints the link, with its token")
+        else:
+            say(f"Dashboard: {address}/#token={quote(access.token, safe='')}")
         if not access.is_local:
-            warn("Other machines can reach it, without encryption. Whoever has the token can run commands as you.")
-        if not args.no_open:
+            warn(_EXPOSED)
+        if not (args.no_open or args.as_service):
             threading.Thread(target=_open, args=(f"{address}/#token={access.launch_code}",), daemon=True).start()
         if dispatches:
             _keep_dispatching(args, stop)
@@ -101,6 +138,61 @@ def _serve(args: argparse.Namespace) -> None:
         if args.dispatches:
             say("kanban.dispatch_in_gateway is off, so no dispatcher was started.")
         stop.wait()
+
+
+def _listen(args: argparse.Namespace) -> "socket":
+    from orchestrator.web.app import listen
+
+    try:
+        return listen(args.host, args.port)
+    except TriagoError:
+        if not args.as_service:
+            raise
+    # Nobody is there to choose another port, and the work matters more than the page's address.
+    log(f"port {args.port} cannot be used, so a free one is taken")
+    return listen(args.host, 0)
+
+
+def _install(args: argparse.Namespace) -> int:
+    from orchestrator.operations.serving import Service, install
+    from orchestrator.web.access import Access
+    from orchestrator.web.app import listen
+
+    home = board_of(args).home
+    # An address that is not this machine's is refused now, and not at each start.
+    listen(args.host, 0).close()
+    flags = [f"--host={args.host}", f"--port={args.port}", *(f"--allow-host={name}" for name in args.allow_host)]
+    done = install(home, actor(), ["serve", "--as-service", *flags, *([f"--board={args.board}"] if args.board else [])])
+    checked = f", which {done.validated_by} accepts" if done.validated_by else ""
+    say(f"{'Updated' if done.is_update else 'Wrote'} {done.file}{checked}.")
+    if done.page:
+        say(f"{done.manager} has started it, and starts it at each login with this shell's PATH.")
+        say(_whereabouts(args, Service(home), done.page))
+        say("`triago serve` prints this again, and `triago serve --uninstall` removes it.")
+        if args.port and not done.page.address.endswith(f":{args.port}"):
+            warn(f"Port {args.port} is in use, so it has taken a free one. It tries {args.port} at each start.")
+    if not Access({}, args.host).is_local:
+        warn(_EXPOSED)
+    warn_of([*done.warnings, *filter(None, [done.problem])])
+    return 0 if done.page else 1
+
+
+def _uninstall() -> int:
+    from orchestrator.operations.serving import uninstall
+
+    home = Home.locate()
+    if file := uninstall(home, actor()):
+        say(f"Stopped the service, and removed {file}.\nWorkers that are running go on. `triago stop --all` ends them.")
+    else:
+        say(f"No service is installed for {home.root}.")
+    return 0
+
+
+def _whereabouts(args: argparse.Namespace, service: "Service", page: "Page") -> str:
+    # The service was not started in this folder, so the link names the folder's project.
+    slug = args.board or service.home.project_board
+    query = f"?board={quote(slug)}" if slug else ""
+    return f"Dashboard: {page.address}/{query}#token={quote(page.token, safe='')}\nLog: {service.log}"
 
 
 def _collect_garbage_often() -> None:
