@@ -4,11 +4,12 @@ import argparse
 import json
 import sys
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, for_each_task, text_from
+from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, text_from
 from orchestrator.cli.output import counted, say, say_json, table, warn
 from orchestrator.domain.problem import UsageError
 from orchestrator.home import Home
@@ -16,14 +17,16 @@ from orchestrator.home import Home
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
 
+_ADDRESS = ("platform", "chat_id", "thread_id")
+
 
 def register(verbs: Verbs) -> None:
-    start = verbs.add("notify-subscribe", _subscribe, "have a chat or webhook told about a task and its whole graph")
+    start = verbs.add("notify-subscribe", _subscribe, "have a chat or webhook told about the board, or one task")
     listing = verbs.add("notify-list", _list, "list subscriptions, and how their delivery is going")
     listing.add_argument("id", metavar="ID", nargs="?")
-    end = verbs.add("notify-unsubscribe", _unsubscribe, "end a subscription to a task and its subtasks")
+    end = verbs.add("notify-unsubscribe", _unsubscribe, "end a subscription to the board, or to one task")
     for parser in (start, end):
-        parser.add_argument("id", metavar="ID")
+        parser.add_argument("id", metavar="ID", nargs="?", help="this task and its subtasks; without it, the board")
         parser.add_argument(
             "--platform", metavar="NAME", required=True, help="telegram, slack, discord, matrix, email, webhook, ..."
         )
@@ -45,49 +48,71 @@ def _chat_id(args: argparse.Namespace) -> str:
     return (text_from("chat id", args.chat_id, None) or "").strip()
 
 
-@for_each_task
-def _subscribe(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
+def _subscribe(args: argparse.Namespace) -> int:
+    return _change(args, _subscribed)
+
+
+def _unsubscribe(args: argparse.Namespace) -> int:
+    return _change(args, _unsubscribed)
+
+
+def _change(args: argparse.Namespace, change: Callable[[argparse.Namespace, "Board", str | None], Printout]) -> int:
+    if args.id is not None:
+        return change_each(args, [args.id], partial(change, args))
+    lines, details = change(args, board_of(args), None)
+    if args.json:
+        say_json({"task_id": None, "ok": True} | details, one_line=True)
+    else:
+        say("\n".join(lines))
+    return 0
+
+
+def _subscribed(args: argparse.Namespace, board: "Board", task_id: str | None) -> Printout:
     from orchestrator.board.situation import no_dispatcher
-    from orchestrator.operations.notifying import Recipient, subscribe
+    from orchestrator.operations.notifying import Recipient, subscribe, subscribe_to_board
 
     recipient = Recipient(args.platform, _chat_id(args), args.thread_id, args.user_id, args.notifier_profile)
     address = recipient.check()
-    state = subscribe(board, actor(), task_id, recipient)
+    if task_id is None:
+        state = subscribe_to_board(board, actor(), recipient)
+        lines = [f"Subscribed {address} to the board {board.slug}"]
+        lines += ["From now on it is told what needs you and what has landed. For what waits already: triago status"]
+    else:
+        state, lines = subscribe(board, actor(), task_id, recipient), [f"Subscribed {address} to {task_id}"]
     if not state.is_healthy:
         warn(f"triago: {state.text}.")
     elif (absence := no_dispatcher(board.home)) and absence.code == "no_dispatcher":
         warn(f"Messages wait while {absence}")
-    return [f"Subscribed {address} to {task_id}"], asdict(address) | {"delivery": state.text}
+    return lines, asdict(address) | {"delivery": state.text}
 
 
-@for_each_task
-def _unsubscribe(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
-    from orchestrator.operations.notifying import Recipient, unsubscribe
+def _unsubscribed(args: argparse.Namespace, board: "Board", task_id: str | None) -> Printout:
+    from orchestrator.operations.notifying import Recipient, unsubscribe, unsubscribe_from_board
 
     recipient = Recipient(args.platform, _chat_id(args), args.thread_id)
     address = recipient.check()
-    unsubscribe(board, actor(), task_id, recipient)
-    return [f"Unsubscribed {address} from {task_id}"], asdict(address)
+    if task_id is None:
+        unsubscribe_from_board(board, actor(), recipient)
+    else:
+        unsubscribe(board, actor(), task_id, recipient)
+    return [f"Unsubscribed {address} from {task_id or f'the board {board.slug}'}"], asdict(address)
 
 
 def _list(args: argparse.Namespace) -> None:
-    from orchestrator.notify.subscriptions import delivery_states
+    from orchestrator.notify.subscriptions import delivery_states, listing
 
     board = board_of(args)
     with board.read() as store:
-        found = store.subscriptions.of(store.tasks.get(args.id).id) if args.id else store.subscriptions.all()
-        states = delivery_states(board.home, store)
+        found, states = listing(board.home, store, args.id or None), delivery_states(board.home, store)
         unsent = Counter(message.address for message in store.outbox.all() if args.id in (None, message.task_id))
     if args.json:
-        columns = ("user_id", "notifier_profile", "created_at", "last_event_id")
-        rows = [
-            {"task_id": one.task_id, **asdict(one.address), **{name: getattr(one, name) for name in columns}}
-            | {"delivery": states[one.address].text}
-            for one in found
-        ]
-        say_json(rows)
+        say_json(found)
         return
-    say(table([[one.task_id, str(one.address), states[one.address].text] for one in found]) or "No subscriptions.")
+    rows = [
+        [one["task_id"] or "the board", ":".join(filter(None, map(one.get, _ADDRESS))), one["delivery"]]
+        for one in found
+    ]
+    say(table(rows) or "No subscriptions.")
     for address, count in unsent.items():
         trouble = f": {states[address].text}" if address in states and not states[address].is_healthy else ""
         say(f"{counted(count, 'message')} for {address} not sent yet{trouble}")

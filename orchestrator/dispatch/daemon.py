@@ -19,6 +19,7 @@ from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.domain.problem import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.locks import is_held_by
+from orchestrator.notify.digest import NewsSource
 from orchestrator.notify.notifier import Notifier
 from orchestrator.planning.attempts import Outcome
 from orchestrator.runs.awake import noting_standstills
@@ -47,7 +48,11 @@ class DispatchResult:
 
 
 def dispatch_once(
-    home: Home, options: Options, waiting: Callable[[str], None], clock: Callable[[], float] = time.time
+    home: Home,
+    options: Options,
+    waiting: Callable[[str], None],
+    clock: Callable[[], float] = time.time,
+    news: NewsSource | None = None,
 ) -> DispatchResult:
     """Run one tick, and wait for the stops, plans and landings it began. `waiting` is told what is being waited for."""
     with closing(Dispatcher(home, options, clock)) as dispatcher:
@@ -67,7 +72,7 @@ def dispatch_once(
         tick.landed = dispatcher.lander.take_finished()
         if not (options.dry_run or backend_of(home).is_taken(home.daemon_lock)):
             waiting("sending notifications")
-            notifier = Notifier(home, options.board, clock=clock)
+            notifier = Notifier(home, options.board, news=news, clock=clock)
             notifier.look()
             notifier.wait(_NOTIFYING_SECONDS)
             tick.notices += notifier.problems
@@ -98,12 +103,13 @@ def run_daemon(
     on_tick: Callable[[Tick], None],
     on_plan: Callable[[Outcome], None],
     polls: Sequence[Poll] = (),
+    news: NewsSource | None = None,
 ) -> None:
     home.ensure()
     with (
         ExitStack() as daemon_lock_scope,
         closing(Dispatcher(home, options, is_daemon=True)) as dispatcher,
-        Notifier(home, options.board).running(is_told_of_changes=True) as notifier,
+        Notifier(home, options.board, news=news).running(is_told_of_changes=True) as notifier,
         noting_standstills(home) as check_for_standstill,
         Poller(home, options.board, polls).running() as poller,
     ):

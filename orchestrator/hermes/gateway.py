@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from itertools import islice
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board, all_boards
@@ -21,6 +22,9 @@ from orchestrator.planning.attempts import Outcome
 from orchestrator.store.subscriptions import Address
 from prompts import overrides
 from prompts.overrides import HomeFileError
+
+if TYPE_CHECKING:
+    from orchestrator.notify.digest import NewsSource
 
 _MOST_DUE = 100
 
@@ -44,7 +48,7 @@ def attempt(board: Board, task_id: str) -> Outcome:
     return Outcome("decompose", task_id, False, launch.notice or "it is not due")
 
 
-def relay(home: Home) -> None:
+def relay(home: Home, news: "NewsSource") -> None:
     """Send notifications through Hermes's gateway, until the gateway closes standard input.
 
     Each message is printed as a line. The gateway answers with `true` if it sent the message, and otherwise `false`.
@@ -67,7 +71,7 @@ def relay(home: Home) -> None:
     # One damaged board must not silence the others.
     with suppress(TriagoError):
         update_hidden_in_home(home)
-    with Notifier(home, relay=send).running(), ExitStack() as opened:
+    with Notifier(home, relay=send, news=news).running(), ExitStack() as opened:
         for board in all_boards(home):
             # Keep each board open, so that no Hermes process deletes its write-ahead log. See store/sqlite.py.
             with suppress(TriagoError):
@@ -85,7 +89,8 @@ def _main(verb: str, *ids: str) -> None:
     overrides.use(home.prompt_overrides)
     try:
         if verb == "relay":
-            relay(home)
+            # A board's news comes from the views, which lie in a higher layer.
+            os.execv(PYTHON[0], [*PYTHON, "orchestrator.workers.relay"])
         elif verb == "complete":
             # A report goes through the operations, which lie in a higher layer.
             os.execv(PYTHON[0], [*PYTHON, "orchestrator.workers.repeat_report", *ids])

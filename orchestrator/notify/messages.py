@@ -6,6 +6,7 @@ Text from the board is made safe for a chat first, so that it pings nobody, atta
 import json
 import re
 from contextlib import suppress
+from functools import partial
 
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import LIMIT_REACHED
@@ -49,13 +50,14 @@ def message_for(board: Board, store: Store, gate: Gate, task: Task, event: Event
     headline, details, next_step = told
     root = store.parts.root(task.id)
     part_of = f"Part of {root.id}: {root.title}" if root else ""
-
-    def line(text: str) -> str:
-        # Secrets are removed before the line is shortened. Half of a key would not be recognised.
-        return _cut(" ".join(gate.mask(text).split()), _LINE_CHARACTERS)
-
+    line = partial(one_line, gate)
     middle = _cut("\n".join(filter(None, map(line, [*details, part_of]))), _MIDDLE_CHARACTERS)
     return defused("\n".join(filter(None, [line(f"{headline}: {task.title}"), middle, next_step])))
+
+
+def one_line(gate: Gate, text: str) -> str:
+    # Secrets are removed before the line is shortened. Half of a key would not be recognised.
+    return _cut(" ".join(gate.mask(text).split()), _LINE_CHARACTERS)
 
 
 def _cut(text: str, most: int) -> str:

@@ -16,13 +16,14 @@ from orchestrator.board.board import Board, all_boards
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Event, Task
 from orchestrator.home import Home
+from orchestrator.notify import digest
 from orchestrator.notify.addresses import NotSent
 from orchestrator.notify.messages import PLANNING_EVENTS, RUN_ENDINGS, gate_to_chats, message_for
 from orchestrator.notify.subscriptions import Relay, Route, route, subscribe_subtasks
 from orchestrator.secrecy.gate import Gate
 from orchestrator.store import backend_of
 from orchestrator.store.store import Store
-from orchestrator.store.subscriptions import Address, Message, Subscription
+from orchestrator.store.subscriptions import WHOLE_BOARD, Address, Message, Subscription
 
 Router = Callable[[Address, str | None], Route]
 
@@ -35,6 +36,11 @@ _MOST_CONNECTED = 2
 # A busy board wakes the notifier at every change, so it pauses between passes.
 _DEBOUNCE_SECONDS = 0.2
 _SHUTDOWN_SECONDS = 2.0
+# Finding a board's news may run git, so it takes at most this share of the time.
+_NEWS_SHARE = 0.05
+_NEWS_SECONDS = 2
+# How often it is found while the board has no new event. A base branch or a profile may have changed.
+_IDLE_NEWS_SECONDS = 25
 
 _FOLLOWED = (*PLANNING_EVENTS, "decomposed")
 
@@ -54,9 +60,16 @@ class Notifier:
         board: Board | None = None,
         *,
         relay: Relay | None = None,
+        news: digest.NewsSource | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        """Without `board`, the notifier serves every board in the home."""
+        """Without `board`, the notifier serves every board in the home.
+
+        `news` is passed in because it comes from the views, a higher layer. Subscribers to whole boards need it.
+        """
+        self._news = news
+        # For each board: its last event when its news was found, and when to look again with and without a new one.
+        self._news_found: dict[Board, tuple[int, float, float]] = {}
         self._home, self._board, self._relay, self._clock = home, board, relay, clock
         self._senders: dict[tuple[Board, Address, str | None], threading.Thread] = {}
         self._wake = threading.Event()
@@ -129,9 +142,17 @@ class Notifier:
         router = cache(partial(route, self._home, relay=self._relay))
         with board.read() as store:
             is_behind, heads = any(_unread(store, router)), store.outbox.heads()
+            followers = [
+                one for one in store.board_subscriptions.all() if router(one.address, one.notifier_profile).send
+            ]
         if is_behind:
             with board.write(self._clock) as store:
                 _collect(board, store, router)
+                heads = store.outbox.heads()
+        if followers:
+            # Trouble in finding the news must not hold up other messages.
+            self._guarded((board, WHOLE_BOARD), partial(self._tell_news, board, followers))
+            with board.read() as store:
                 heads = store.outbox.heads()
         self._senders = {key: sender for key, sender in self._senders.items() if sender.is_alive()}
         if heads:
@@ -147,6 +168,33 @@ class Notifier:
                 drain = partial(self._drain, *key)
                 self._senders[key] = threading.Thread(target=self._guarded, args=(key, drain), daemon=True)
                 self._senders[key].start()
+
+    def _tell_news(self, board: Board, followers: list[Subscription]) -> None:
+        now, started = self._clock(), time.monotonic()
+        with board.read() as store:
+            last_event = store.events.last_id()
+            seen, soonest, latest = self._news_found.get(board, (0, 0.0, 0.0))
+            if not self._news or (last_event == seen and now < latest):
+                return
+            ready = [one for one in followers if digest.can_be_told(store, one, now)]
+            if now < soonest or len(ready) < len(followers):
+                self._due.add(board)
+            if now < soonest or not ready:
+                return
+            news = self._news(board, store)
+            behind = [one for one in ready if digest.is_behind(store, one, news, now)]
+        rest = max(_NEWS_SECONDS, (time.monotonic() - started) / _NEWS_SHARE)
+        idle_rest = max(rest, _IDLE_NEWS_SECONDS) if len(ready) == len(followers) else rest
+        self._news_found[board] = last_event, now + rest, now + idle_rest
+        if not behind:
+            return
+        with board.write(self._clock) as store:
+            gate = gate_to_chats(board, store)
+            with store.transaction():
+                # Another dispatcher may have told them, or they may have unsubscribed.
+                for one in store.board_subscriptions.all():
+                    if one in behind and digest.can_be_told(store, one, self._clock()):
+                        digest.tell(board, store, gate, one, news)
 
     def _drain(self, board: Board, address: Address, profile: str | None) -> None:
         name = sha256(f"{board.slug} {address} {profile}".encode()).hexdigest()[:16]
@@ -226,6 +274,8 @@ def _queue(board: Board, store: Store, gate: Gate, subscription: Subscription, t
     for event in events:
         if text := message_for(board, store, gate, task, event):
             store.outbox.add(subscription, text)
+            if event.kind == "completed":
+                digest.note_completion(store, subscription.address, task)
         if event.kind in RUN_ENDINGS:
             store.subscriptions.advance(subscription, event.id)
     store.subscriptions.follow_to(subscription, store.events.last_id())
@@ -244,7 +294,8 @@ def _retry_later(store: Store, message: Message, failure: NotSent) -> None:
 def _next_try(message: Message, failure: NotSent, now: int) -> int | None:
     """When to send the message again, or None to give up."""
     is_refused = failure.status in _REFUSALS and message.attempts + 1 >= _MAX_REFUSALS
-    if is_refused or now - message.created_at > _KEPT_SECONDS:
+    # A subscriber to the board has only one message waiting, so that can be kept for any time.
+    if is_refused or (now - message.created_at > _KEPT_SECONDS and message.task_id != WHOLE_BOARD):
         return None
     wait = min(_FIRST_WAIT_SECONDS << min(message.attempts, 20), _LONGEST_WAIT_SECONDS)
     # One second more than the server asked for, because `now` was rounded down.

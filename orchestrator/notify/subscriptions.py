@@ -1,19 +1,20 @@
-"""Subscriptions to tasks, and who sends to an address at the moment: Apprise, Hermes's gateway, or both."""
+"""Subscriptions to tasks and boards, and who sends to an address at the moment: Apprise, Hermes's gateway, or both."""
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from orchestrator import limits, processes
 from orchestrator.board.situation import gateway_dispatches
 from orchestrator.domain.problem import Conflict, Remedy, TriagoError
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
-from orchestrator.notify import addresses
+from orchestrator.notify import addresses, digest
 from orchestrator.store.store import Store
-from orchestrator.store.subscriptions import Address, Subscription
+from orchestrator.store.subscriptions import WHOLE_BOARD, Address, Subscription
 from prompts.overrides import HomeFileError
 
 # The owner of a subscription to a URL. No profile has this name, so every Hermes gateway ignores the subscription.
@@ -35,16 +36,29 @@ def subscribe(home: Home, store: Store, wanted: Subscription, *, has_seen_its_pl
 
     If the task is already done, blocked or in review, the subscriber is told so. Older events are not sent.
     """
-    limits.check_name("user id", wanted.user_id)
-    limits.check_name("profile", wanted.notifier_profile)
-    owner = _NO_BOT if addresses.is_name(wanted.address.chat_id) else wanted.notifier_profile or home.active_profile
-    wanted = replace(wanted, notifier_profile=owner)
+    wanted = _with_owner(home, wanted)
     with store.transaction():
         _add(store, wanted, store.tasks.get(wanted.task_id))
         if has_seen_its_plan:
             store.subscriptions.follow_to(wanted, store.events.last_id())
         subscribe_subtasks(store, wanted)
     return wanted
+
+
+def subscribe_to_board(home: Home, store: Store, wanted: Subscription, news: Sequence[digest.News]) -> Subscription:
+    """`news` is what the board has now, which is not sent."""
+    wanted = _with_owner(home, wanted)
+    with store.transaction():
+        store.board_subscriptions.add(wanted)
+        digest.start_from(store, wanted.address, news)
+    return wanted
+
+
+def _with_owner(home: Home, wanted: Subscription) -> Subscription:
+    limits.check_name("user id", wanted.user_id)
+    limits.check_name("profile", wanted.notifier_profile)
+    owner = _NO_BOT if addresses.is_name(wanted.address.chat_id) else wanted.notifier_profile or home.active_profile
+    return replace(wanted, notifier_profile=owner)
 
 
 def subscribe_subtasks(store: Store, subscription: Subscription) -> None:
@@ -68,6 +82,14 @@ def unsubscribe(store: Store, task_id: str, address: Address) -> None:
         rows = [Subscription(one, address) for one in ids]
         if not sum(store.subscriptions.remove(row) + store.outbox.withdraw(row) for row in rows):
             raise Conflict(f"{address} is not subscribed to {task_id}.", Remedy("notify-list", purpose="To see who is"))
+
+
+def unsubscribe_from_board(store: Store, address: Address) -> None:
+    """Its subscriptions to tasks stay."""
+    with store.transaction():
+        if not store.board_subscriptions.remove(address):
+            raise Conflict(f"{address} is not subscribed to the board.", Remedy("notify-list", purpose="To see who is"))
+        store.outbox.withdraw(Subscription(WHOLE_BOARD, address))
 
 
 # Passes a message to the Hermes gateway that started this process. Raises NotSent.
@@ -124,9 +146,10 @@ class DeliveryState:
     text: str
 
 
-def delivery_state(home: Home, address: Address, profile: str | None) -> DeliveryState:
-    way = route(home, address, profile)
-    if way.is_served_by_hermes or way.is_relayed:
+def delivery_state(home: Home, subscription: Subscription) -> DeliveryState:
+    way = route(home, subscription.address, subscription.notifier_profile)
+    # Hermes's own notifier knows only subscriptions to tasks.
+    if (way.is_served_by_hermes and subscription.task_id != WHOLE_BOARD) or way.is_relayed:
         return DeliveryState(True, "sent by Hermes's gateway")
     if way.send:
         return DeliveryState(True, "sent by the dispatcher")
@@ -134,10 +157,25 @@ def delivery_state(home: Home, address: Address, profile: str | None) -> Deliver
 
 
 def delivery_states(home: Home, store: Store) -> dict[Address, DeliveryState]:
-    owners = {subscription.address: subscription.notifier_profile for subscription in store.subscriptions.all()}
-    states = {address: delivery_state(home, address, owner) for address, owner in owners.items()}
+    by_address = {one.address: one for one in [*store.subscriptions.all(), *store.board_subscriptions.all()]}
+    states = {address: delivery_state(home, one) for address, one in by_address.items()}
     for head in store.outbox.heads():
         if head.error:
             when = time.strftime("%H:%M:%S", time.localtime(head.next_at))
             states[head.address] = DeliveryState(False, f"{head.error}. The next try is at {when}")
     return states
+
+
+def listing(home: Home, store: Store, task_id: str | None) -> list[dict[str, Any]]:
+    """A task's subscriptions, or all of them. One to the whole board has no `task_id`."""
+    states = delivery_states(home, store)
+    if task_id is None:
+        found = [*store.board_subscriptions.all(), *store.subscriptions.all()]
+    else:
+        found = store.subscriptions.of(store.tasks.get(task_id).id)
+    columns = ("user_id", "notifier_profile", "created_at", "last_event_id")
+    return [
+        {"task_id": one.task_id or None, **asdict(one.address), **{name: getattr(one, name) for name in columns}}
+        | {"delivery": states[one.address].text}
+        for one in found
+    ]

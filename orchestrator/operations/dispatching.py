@@ -19,6 +19,7 @@ from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_person
 from orchestrator.planning.attempts import Outcome
 from orchestrator.store import backend_of
+from orchestrator.views.news import news_of
 from orchestrator.workspaces.masked_copy import delete_unused_copies
 
 _DAY = 24 * 3600
@@ -30,7 +31,7 @@ def dispatch(
     """One tick. It returns when the cards that it auto-decomposes are planned, and finished work has been landed."""
     if not options.dry_run:
         require_person(actor, "dispatch")
-    return dispatch_once(home, replace(options, land=_land_queue), on_wait)
+    return dispatch_once(home, replace(options, land=_land_queue), on_wait, news=news_of)
 
 
 def keep_dispatching(
@@ -48,7 +49,7 @@ def keep_dispatching(
     home.ensure()
     with _showing_use_of_server(home):
         on_start()
-        run_daemon(home, replace(options, land=_land_queue), stop, on_tick, on_plan, POLLS)
+        run_daemon(home, replace(options, land=_land_queue), stop, on_tick, on_plan, POLLS, news=news_of)
 
 
 def _land_queue(board: Board, dry_run: bool) -> Iterator[Turn]:

@@ -1,4 +1,4 @@
-"""Subscribing a chat or a webhook to a task, and ending that."""
+"""Subscribing a chat or a webhook to a task or a whole board, and ending that."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from orchestrator.domain.task import Actor
 from orchestrator.notify import addresses, subscriptions
 from orchestrator.notify.subscriptions import DeliveryState, delivery_state
 from orchestrator.operations.permissions import opened, require_own_or_added, require_person
-from orchestrator.store.subscriptions import Address, Subscription
+from orchestrator.store.subscriptions import WHOLE_BOARD, Address, Subscription
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,37 @@ def subscribe(
     address = recipient.check()
     with opened(board, actor, task_id) as (store, task):
         require_own_or_added(store, actor, task, "subscribe anyone to")
-        if addresses.is_url(recipient.chat_id):
-            from orchestrator.notify.sending import service_for
-
-            require_person(actor, "give a URL to notify")
-            service_for(recipient.chat_id)
-            addresses.save(board.home, recipient.chat_id)
+        _keep_url(board, actor, recipient)
         wanted = Subscription(task.id, address, recipient.user_id, recipient.profile)
         made = subscriptions.subscribe(board.home, store, wanted, has_seen_its_plan=has_seen_its_plan)
-    return delivery_state(board.home, address, made.notifier_profile)
+    return delivery_state(board.home, made)
+
+
+def subscribe_to_board(board: Board, actor: Actor, recipient: Recipient) -> DeliveryState:
+    """From now on, the recipient is told what needs a person and what has landed."""
+    from orchestrator.views.news import news_of
+
+    require_person(actor, "subscribe anyone to the whole board")
+    wanted = Subscription(WHOLE_BOARD, recipient.check(), recipient.user_id, recipient.profile)
+    with board.write() as store:
+        _keep_url(board, actor, recipient)
+        made = subscriptions.subscribe_to_board(board.home, store, wanted, news_of(board, store))
+    return delivery_state(board.home, made)
+
+
+def _keep_url(board: Board, actor: Actor, recipient: Recipient) -> None:
+    if addresses.is_url(recipient.chat_id):
+        from orchestrator.notify.sending import service_for
+
+        require_person(actor, "give a URL to notify")
+        service_for(recipient.chat_id)
+        addresses.save(board.home, recipient.chat_id)
+
+
+def unsubscribe_from_board(board: Board, actor: Actor, recipient: Recipient) -> None:
+    require_person(actor, "end a subscription")
+    with board.write() as store:
+        subscriptions.unsubscribe_from_board(store, recipient.check())
 
 
 def unsubscribe(board: Board, actor: Actor, task_id: str, recipient: Recipient) -> None:

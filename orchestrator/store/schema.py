@@ -731,6 +731,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             retry_at INTEGER,
             delays {_COUNTER},
             told TEXT)""",
+        """CREATE TABLE triago_board_subs (
+            platform TEXT NOT NULL,
+            chat_id TEXT NOT NULL,
+            thread_id TEXT NOT NULL,
+            user_id TEXT,
+            notifier_profile TEXT,
+            created_at INTEGER NOT NULL,
+            PRIMARY KEY (platform, chat_id, thread_id))""",
+        """CREATE TABLE triago_told (
+            platform TEXT NOT NULL,
+            chat_id TEXT NOT NULL,
+            thread_id TEXT NOT NULL,
+            items TEXT NOT NULL,
+            told_at INTEGER NOT NULL,
+            pause INTEGER NOT NULL,
+            PRIMARY KEY (platform, chat_id, thread_id))""",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -22,7 +22,7 @@ from orchestrator.store.pulls import Pulls
 from orchestrator.store.queries import Columns, Queue, Suspects
 from orchestrator.store.runs import Checks, Deliveries, Logs, Progresses, Runs, Usage, Workers
 from orchestrator.store.sources import Sources
-from orchestrator.store.subscriptions import Outbox, Subscriptions
+from orchestrator.store.subscriptions import BoardSubscriptions, Outbox, Subscriptions
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Cards, Descents, Tasks
 from orchestrator.store.values import Malformed
@@ -82,6 +82,7 @@ class Store:
         self.hidden = HiddenTasks(db)
         self.subscriptions = Subscriptions(db)
         self.suspects = Suspects(db)
+        self.board_subscriptions = BoardSubscriptions(db)
         self.outbox = Outbox(db)
         self.usage = Usage(db)
         self.workers = Workers(db)

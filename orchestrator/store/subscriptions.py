@@ -4,11 +4,15 @@ A subscription has two cursors. Hermes's gateway uses `last_event_id` too: the p
 sends that event's message, so none is sent twice. `triago_followed` is for the events that only Triago reports.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from orchestrator.store.database import Statements, marks
 from orchestrator.store.hermes_versions import inherited_columns
+
+# In place of a task's id, in a subscription to a whole board and in its messages.
+WHOLE_BOARD = ""
 
 _ADDRESS = "platform = ? AND chat_id = ? AND thread_id = ?"
 _KEY = f"task_id = ? AND {_ADDRESS}"
@@ -62,6 +66,17 @@ class Message:
     def queue(self) -> tuple[Address, str | None]:
         """Several profiles' bots may write to one chat, and each can fail alone."""
         return self.address, self.notifier_profile
+
+
+@dataclass(frozen=True, slots=True)
+class Told:
+    """What a subscriber to the whole board knows."""
+
+    # The key of each piece of news, with the time at which it was first found gone, if it has gone.
+    items: dict[str, int | None]
+    # When the last message was written, and the seconds that must pass before the next.
+    told_at: int = 0
+    pause: int = 0
 
 
 class Subscriptions(Statements):
@@ -122,6 +137,42 @@ class Subscriptions(Statements):
         return [Subscription(row[0], Address(*row[1:4]), *row[4:]) for row in rows]
 
 
+class BoardSubscriptions(Statements):
+    """They have a table of their own, since Hermes's gateway expects a task in each row of its table."""
+
+    def all(self) -> list[Subscription]:
+        columns = "platform, chat_id, thread_id, user_id, notifier_profile, created_at"
+        rows = self._db.rows(f"SELECT {columns} FROM triago_board_subs ORDER BY created_at, platform, chat_id")
+        return [Subscription(WHOLE_BOARD, Address(*row[:3]), *row[3:]) for row in rows]
+
+    def add(self, new: Subscription) -> None:
+        sql = "INSERT INTO triago_board_subs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        self._db.write(sql, [*astuple(new.address), new.user_id, new.notifier_profile, self._db.now()])
+
+    def remove(self, address: Address) -> bool:
+        self._db.write(f"DELETE FROM triago_told WHERE {_ADDRESS}", astuple(address))
+        return bool(self._db.write(f"DELETE FROM triago_board_subs WHERE {_ADDRESS} RETURNING 1", astuple(address)))
+
+    def told(self, address: Address) -> Told | None:
+        """None for a subscription that was restored from an export, until a dispatcher has seen it."""
+        rows = self._db.rows(f"SELECT items, told_at, pause FROM triago_told WHERE {_ADDRESS}", astuple(address))
+        return Told(json.loads(rows[0][0]), *rows[0][1:]) if rows else None
+
+    def put_told(self, address: Address, told: Told) -> None:
+        self._db.write(f"DELETE FROM triago_told WHERE {_ADDRESS}", astuple(address))
+        values = [*astuple(address), json.dumps(told.items), told.told_at, told.pause]
+        self._db.write("INSERT INTO triago_told VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def landed(self) -> list[tuple[str, str, str, str | None]]:
+        """(task id, title, tip, base branch). A merge by hand is left out: `gc` may record it months later."""
+        return self._db.rows(
+            """SELECT t.id, t.title, l.tip, l.base_branch FROM triago_landings l JOIN tasks t ON t.id = l.task_id
+               WHERE l.state = 'merged' AND (COALESCE(l.how, '') <> 'found'
+                   OR EXISTS (SELECT 1 FROM triago_pulls p WHERE p.task_id = t.id AND p.state = 'merged'))
+               ORDER BY t.completed_at, t.id"""
+        )
+
+
 class Outbox(Statements):
     def add(self, one: Subscription, text: str) -> None:
         sql = """INSERT INTO triago_outbox (task_id, platform, chat_id, thread_id, notifier_profile, text, created_at)
@@ -130,6 +181,9 @@ class Outbox(Statements):
 
     def all(self) -> list[Message]:
         return self._select("")
+
+    def has(self, one: Subscription) -> bool:
+        return bool(self._db.value(f"SELECT 1 FROM triago_outbox WHERE {_KEY} LIMIT 1", one.key))
 
     def heads(self) -> list[Message]:
         """The oldest message of each queue. The others wait behind it, which keeps their order."""

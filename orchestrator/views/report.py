@@ -18,7 +18,7 @@ from orchestrator.domain.problem import Conflict, Problem, TriagoError, Workspac
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import NeedKind, WaitKind
-from orchestrator.home import Home
+from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.landing import finished
 from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
 from orchestrator.landing.finished import unmerged_work
@@ -101,6 +101,14 @@ def report_on(home: Home, boards: Sequence[Board], since: int | None) -> Report:
     return report
 
 
+def needs_of(board: Board, store: Store, most_per_kind: int) -> Report:
+    """The parts of a board's report that wait for a person."""
+    report = Report(0)
+    _Section(board, store, report, most_per_kind, is_read_elsewhere=True).fill_needs(Situation(board, store))
+    report.needs_you.sort(key=lambda line: line.order)
+    return report
+
+
 def diff_json(
     board: Board, task_id: str, *, stat: bool = False, most: int | None = _PATCH_CHARACTERS
 ) -> dict[str, Any]:
@@ -123,6 +131,8 @@ class _Section:
     store: Store
     report: Report
     most_per_kind: int = MAX_PER_KIND
+    # Whether its commands may be typed where another board is the current one.
+    is_read_elsewhere: bool = False
 
     def fill(self) -> None:
         situation = Situation(self.board, self.store)
@@ -164,7 +174,7 @@ class _Section:
             known, pull = store.workspaces.of(task.id), store.pulls.url_of(task.id)
             detail = f"Its pull request is {pull}" if pull else str(known.branch)
             verb = "merge" if known.separate_base_branch else "diff"
-            line = replace(self._finished(task, detail, verb), proof=proof, code="pushed" if pull else "")
+            line = replace(self._finished(task, detail, verb), proof=proof)
             report.ready_to_merge.append(self._placed(replace(line, kind="merge")))
         report.needs_you += map(self._placed, needs.values())
         report.notices += polls.lasting_failures(self.board) if store.project.get() else []
@@ -237,7 +247,8 @@ class _Section:
         )
 
     def _command(self, verb: str, task_id: str, rest: str = "") -> str:
-        where = "" if self.board.slug == self.board.home.current_board else f" --board {self.board.slug}"
+        assumed = DEFAULT_BOARD if self.is_read_elsewhere else self.board.home.current_board
+        where = "" if self.board.slug == assumed else f" --board {self.board.slug}"
         return f"triago{where} {verb} {shlex.quote(task_id)} {rest}".strip()
 
 
