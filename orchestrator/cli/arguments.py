@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from orchestrator.cli.output import say, say_json, warn
 from orchestrator.domain.problem import Conflict, InvalidInput, UnknownTask
@@ -32,18 +32,26 @@ _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 Printout = tuple[list[str], dict[str, Any]]
 
 
+class _Undeclared:
+    """Takes the declarations of a verb that is not the one being run, and ignores them."""
+
+    def __getattr__(self, _: str) -> Callable[..., "_Undeclared"]:
+        return lambda *_, **__: self
+
+
 class Verbs:
     """Declares verbs on a parser. Each verb gets `--board`, `--json` and expansion of short ids."""
 
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
+    def __init__(self, parser: argparse.ArgumentParser, only: str | None = None) -> None:
+        """With `only`, other verbs are left out. Declaring them all would take a tenth of a quick command's time."""
+        self._only = only
         self._subparsers = parser.add_subparsers(metavar="VERB", required=True, title="verbs", prog=parser.prog)
         self.summaries: dict[str, str] = {}
 
     def add(
         self, name: str, handler: Handler, summary: str, *, aliases: Sequence[str] = (), json: bool = True
     ) -> argparse.ArgumentParser:
-        parser = self._subparsers.add_parser(name, aliases=aliases, help=summary, description=summary)
-        self.summaries[name] = summary
+        parser = self._parser(name, summary, aliases)
         parser.set_defaults(handler=lambda args: handler(_with_full_ids(args)), verb_parser=parser)
         # The default is suppressed, so that it does not overwrite a --board given before the verb.
         parser.add_argument("--board", metavar="SLUG", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
@@ -57,8 +65,13 @@ class Verbs:
         return parser
 
     def group(self, name: str, summary: str) -> "Verbs":
+        return Verbs(self._parser(name, summary))
+
+    def _parser(self, name: str, summary: str, aliases: Sequence[str] = ()) -> argparse.ArgumentParser:
         self.summaries[name] = summary
-        return Verbs(self._subparsers.add_parser(name, help=summary, description=summary))
+        if self._only not in (None, name):
+            return cast(argparse.ArgumentParser, _Undeclared())
+        return self._subparsers.add_parser(name, aliases=aliases, help=summary, description=summary)
 
 
 def full_id(args: argparse.Namespace, written: str) -> str:

@@ -40,6 +40,8 @@ _EVERYDAY = {
     "Results": ("status", "list", "show", "merge"),
     "Set up": ("init", "project", "doctor"),
 }
+# These are run often, by people and by workers, so they are parsed without the other verbs' grammar.
+_QUICK = ("status", "list", "show", "create", "comment", "complete", "block", "heartbeat", "context")
 # Verbs that people know from other tools. They are spelt too unlike Triago's for a fuzzy match to suggest.
 _SYNONYMS = {
     "add": "create",
@@ -122,11 +124,11 @@ class _Version(argparse.Action):
 
 
 @cache
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     parser = _Parser(prog="triago", usage="triago [--board SLUG] VERB ...   (--help lists the everyday verbs)")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     parser.add_argument("--board", metavar="SLUG", help="use this board instead of the current one")
-    verbs, families = Verbs(parser), {}
+    verbs, families = Verbs(parser, only), {}
     for heading, register in _FAMILIES.items():
         known = len(verbs.summaries)
         register(verbs)
@@ -177,7 +179,8 @@ def main(argv: Sequence[str]) -> int:
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     # A chat's message is parsed without these, so it never reads a file.
     local = argparse.Namespace(attempt=attempt, may_read_files=True)
-    return build_parser().parse_args(without_kanban_prefix(argv or ["status"]), local)
+    words = without_kanban_prefix(argv or ["status"])
+    return build_parser(words[0] if words and words[0] in _QUICK else None).parse_args(words, local)
 
 
 def _command(argv: Sequence[str]) -> int | None:

@@ -1,4 +1,7 @@
-"""What the work has come to: the report of `triago status`, and the diff and review that are read before a merge."""
+"""What the work has come to: the report of `triago status`, and the diff of a task.
+
+The modules that run git are imported only for a board that has a finished branch, since they are slow to load.
+"""
 
 import shlex
 import time
@@ -6,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from orchestrator.board import checks, polls, reviews
+from orchestrator.board import polls
 from orchestrator.board.automation import halt, paused_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
@@ -14,28 +17,22 @@ from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.waits import first_wait
 from orchestrator.domain.landing import Land
 from orchestrator.domain.merge_queue import UNMERGEABLE, Standing
-from orchestrator.domain.problem import Conflict, Problem, TriagoError, WorkspaceError
+from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import NeedKind, WaitKind
 from orchestrator.home import DEFAULT_BOARD, Home
-from orchestrator.landing import finished
-from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
-from orchestrator.landing.finished import unmerged_work
-from orchestrator.landing.status import standing
-from orchestrator.llm.ledger import Spending, spending
 from orchestrator.planning.documents import gap_count, gap_notes, gaps_of
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.activity import cost_report
-from orchestrator.views.columns import MAX_PER_KIND, Mention, hindrances, inbox, order_of
+from orchestrator.views.columns import MAX_PER_KIND, hindrances, inbox, order_of
 from orchestrator.views.diagnostics import diagnose
-from orchestrator.views.wording import LOOKS, Look
-from orchestrator.workspaces.merged import Results
+from orchestrator.views.wording import LOOKS
 
 _DEFAULT_SECONDS = 24 * 3600
 _MOST_FINISHED = 1000
-_PATCH_CHARACTERS = 2_000_000
+PATCH_CHARACTERS = 2_000_000
 # The report names these for the whole home, and not for each board.
 _TOLD_ONCE = (WaitKind.PROFILE_PAUSED, WaitKind.NO_DISPATCHER)
 
@@ -109,10 +106,10 @@ def needs_of(board: Board, store: Store, most_per_kind: int) -> Report:
     return report
 
 
-def diff_json(
-    board: Board, task_id: str, *, stat: bool = False, most: int | None = _PATCH_CHARACTERS
-) -> dict[str, Any]:
+def diff_json(board: Board, task_id: str, *, stat: bool = False, most: int | None = PATCH_CHARACTERS) -> dict[str, Any]:
     """A patch of over `most` characters is cut, and marked as `truncated`."""
+    from orchestrator.landing.diff import diff_of
+
     with board.read() as store:
         task = store.tasks.get(task_id)
         diff = asdict(diff_of(board, store, task, with_patch=not stat))
@@ -146,6 +143,16 @@ class _Section:
         needs: dict[str, Line] = {}
         for line in self._needs(situation):
             needs.setdefault(line.task_id, line)
+        gaps = self._add_unmerged(needs) if store.columns.done_on_a_branch() else set()
+        report.needs_you += map(self._placed, needs.values())
+        report.notices += polls.lasting_failures(self.board) if store.project.get() else []
+        return gaps
+
+    def _add_unmerged(self, needs: dict[str, Line]) -> set[str]:
+        from orchestrator.landing.finished import unmerged_work
+        from orchestrator.landing.status import standing
+
+        store, report = self.store, self.report
         unmerged = unmerged_work(self.board, store)
         for task, fault in unmerged.behind.items():
             line = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
@@ -176,8 +183,6 @@ class _Section:
             verb = "merge" if known.separate_base_branch else "diff"
             line = replace(self._finished(task, detail, verb), proof=proof)
             report.ready_to_merge.append(self._placed(replace(line, kind="merge")))
-        report.needs_you += map(self._placed, needs.values())
-        report.notices += polls.lasting_failures(self.board) if store.project.get() else []
         return unmerged.gaps
 
     def _landing(self, task: Task, landing: Standing) -> Line:
@@ -207,7 +212,7 @@ class _Section:
             )
         done = store.columns.finished_since(report.since, _MOST_FINISHED + 1)
         for task in done[:_MOST_FINISHED]:
-            summary = _summary(store, task).partition("\n")[0]
+            summary = summary_of(store, task).partition("\n")[0]
             spent = AgentSpending.of(usage_of_plan(store, task.id))
             detail = "; ".join(filter(None, [str(spent) if spent.runs > spent.unknown_runs else "", summary]))
             report.finished.append(self._finished(task, detail, "show"))
@@ -252,149 +257,5 @@ class _Section:
         return f"triago{where} {verb} {shlex.quote(task_id)} {rest}".strip()
 
 
-@dataclass(frozen=True)
-class Check:
-    task: Mention
-    command: str
-    # How it failed. Empty if it passed.
-    problem: str
-    output: str
-
-
-@dataclass(frozen=True)
-class Verdict:
-    task: Mention
-    verdict: str
-    summary: str
-
-
-@dataclass
-class Review:
-    task: Mention
-    # The plan that the task is merged with.
-    root: Mention | None
-    summary: str
-    base: str | None
-    # Their patches are empty. `patch_of` gives one file's at a time, so that a huge change still opens quickly.
-    branches: list[BranchDiff]
-    # Files that are not committed, or were left out.
-    omissions: list[str]
-    checks: list[Check]
-    skipped_checks: list[Mention]
-    # The commands that a merge runs on its result.
-    merge_checks: tuple[str, ...]
-    verdicts: list[Verdict]
-    model_spending: Spending
-    agent_spending: AgentSpending
-    merged_into: str | None
-    pull_request: str | None
-    can_request_changes: bool
-    # The commit that a merge would take. If there is none, `obstacle` says why.
-    commit: str | None = None
-    obstacle: str | None = None
-    # Why a merge would fail, if that is known.
-    fault: str | None = None
-    has_remote: bool = False
-    # None if the work touches no test.
-    proof: Proof | None = None
-    # What else a merge would do.
-    warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Finished:
-    id: str
-    title: str
-    summary: str
-    since: int
-    has_pull_request: bool
-    # Why a merge would fail, or why the task must run again.
-    fault: str | None
-    # How Needs you shows it.
-    text: str
-    look: Look
-    order: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Queue:
-    ready: list[Finished]
-    # These must run again first, to take in a prerequisite's later work or to take a cancelled task's out.
-    behind: list[Finished]
-    # What could not be looked at.
-    gaps: list[str]
-
-
-def queue(board: Board) -> Queue:
-    with board.read() as store:
-        found = finished.unmerged_work(board, store)
-        ready = [_finished(store, task, "unmergeable", found.faults.get(task.id)) for task in found.tasks]
-        behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]
-        return Queue(ready, behind, sorted(found.gaps))
-
-
-def _finished(store: Store, task: Task, group: str, fault: str | None) -> Finished:
-    """`group` is where Needs you lists it if it has a fault."""
-    summary, is_pushed = _summary(store, task).partition("\n")[0], bool(store.pulls.url_of(task.id))
-    fault = fault and fault.splitlines()[0]
-    text, look = fault or ("It has a pull request." if is_pushed else summary), LOOKS[group if fault else "merge"]
-    since = task.completed_at or 0
-    order = order_of(store, task, look, since)
-    return Finished(task.id, task.title, summary, since, is_pushed, fault, text, look, order)
-
-
-def review_of(board: Board, task_id: str) -> Review:
-    with board.read() as store:
-        task, root = store.tasks.get(task_id), store.parts.root(task_id)
-        diff, known = diff_of(board, store, task, with_patch=False), store.workspaces.of(task.id)
-        results = Results.of(board, store, known)
-        merged_into = finished.merged_into(results, task)
-        family = [*store.parts.descendants(task.id), task]
-        counted = [one for one in family if one.finished or not one.closed]
-        review = Review(
-            task=Mention.of(task),
-            root=Mention.of(root) if root else None,
-            summary=_summary(store, task),
-            base=known.separate_base_branch,
-            branches=diff.branches,
-            omissions=diff.omissions,
-            checks=[
-                Check(Mention.of(one), **vars(result)) for one in counted for result in checks.results_of(store, one)
-            ],
-            skipped_checks=[Mention.of(one) for one in counted if checks.was_skipped(store, one)],
-            merge_checks=checks.checks_of(store, task),
-            verdicts=[
-                Verdict(Mention.of(one), verdict, _summary(store, one))
-                for one in [*counted, *(other for other in store.links.dependants(task.id) if other != root)]
-                if (verdict := reviews.last_verdict(store, one))
-            ],
-            model_spending=spending([call for one in family for call in store.calls.of(one.id)]),
-            agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
-            merged_into=merged_into,
-            pull_request=store.pulls.url_of(task.id),
-            can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
-        )
-        try:
-            work = finished.finished_work(board, store, task, results)
-        except (Conflict, WorkspaceError) as error:
-            review.obstacle = error.problem.plain
-        else:
-            git = work.repository.git
-            review.commit, review.has_remote = work.commit, bool(git("remote"))
-            notes = [*gap_notes(store, task), *([] if merged_into else work.notes())]
-            review.warnings = [Problem.of("", note).plain for note in notes]
-            review.fault = None if merged_into else work.fault
-            review.proof = work.proof
-        return review
-
-
-def patch_of(board: Board, task_id: str, base: str, commit: str, position: int) -> str | None:
-    """None if the patch is too long for a page."""
-    with board.read() as store:
-        known = store.workspaces.of(store.tasks.get(task_id).id)
-    patch = file_patch(board, known, base, commit, position)
-    return patch if len(patch) <= _PATCH_CHARACTERS else None
-
-
-def _summary(store: Store, task: Task) -> str:
+def summary_of(store: Store, task: Task) -> str:
     return (store.runs.latest_summary(task.id) or task.result or "").strip()

@@ -14,7 +14,8 @@ from orchestrator.limits import MAX_NUMBER
 from orchestrator.operations import dispatching, landing, merge_queue, publishing, runs, stopping, takeover, tasks
 from orchestrator.views.activity import pieces_of
 from orchestrator.views.merge_queue import MergeQueue, merge_queue_of
-from orchestrator.views.report import Queue, Report, Review, diff_json, patch_of, queue, report_on, review_of
+from orchestrator.views.report import Report, diff_json, report_on
+from orchestrator.views.review import Queue, Review, patch_of, queue, review_of
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome, TheJobs, in_own_thread, refusal
 
 router = APIRouter(tags=["Work"])

@@ -1,0 +1,163 @@
+"""Finished work as the page shows it: what waits to be merged, and the review that is read before a merge."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.board import checks, reviews
+from orchestrator.board.board import Board
+from orchestrator.board.bounds import AgentSpending, usage_of_plan
+from orchestrator.domain.problem import Conflict, Problem, WorkspaceError
+from orchestrator.domain.proof import Proof
+from orchestrator.domain.task import Status, Task
+from orchestrator.landing import finished
+from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
+from orchestrator.llm.ledger import Spending, spending
+from orchestrator.planning.documents import gap_notes
+from orchestrator.store.store import Store
+from orchestrator.views.columns import Mention, order_of
+from orchestrator.views.report import PATCH_CHARACTERS, summary_of
+from orchestrator.views.wording import LOOKS, Look
+from orchestrator.workspaces.merged import Results
+
+
+@dataclass(frozen=True)
+class Check:
+    task: Mention
+    command: str
+    # How it failed. Empty if it passed.
+    problem: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    task: Mention
+    verdict: str
+    summary: str
+
+
+@dataclass
+class Review:
+    task: Mention
+    # The plan that the task is merged with.
+    root: Mention | None
+    summary: str
+    base: str | None
+    # Their patches are empty. `patch_of` gives one file's at a time, so that a huge change still opens quickly.
+    branches: list[BranchDiff]
+    # Files that are not committed, or were left out.
+    omissions: list[str]
+    checks: list[Check]
+    skipped_checks: list[Mention]
+    # The commands that a merge runs on its result.
+    merge_checks: tuple[str, ...]
+    verdicts: list[Verdict]
+    model_spending: Spending
+    agent_spending: AgentSpending
+    merged_into: str | None
+    pull_request: str | None
+    can_request_changes: bool
+    # The commit that a merge would take. If there is none, `obstacle` says why.
+    commit: str | None = None
+    obstacle: str | None = None
+    # Why a merge would fail, if that is known.
+    fault: str | None = None
+    has_remote: bool = False
+    # None if the work touches no test.
+    proof: Proof | None = None
+    # What else a merge would do.
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Finished:
+    id: str
+    title: str
+    summary: str
+    since: int
+    has_pull_request: bool
+    # Why a merge would fail, or why the task must run again.
+    fault: str | None
+    # How Needs you shows it.
+    text: str
+    look: Look
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Queue:
+    ready: list[Finished]
+    # These must run again first, to take in a prerequisite's later work or to take a cancelled task's out.
+    behind: list[Finished]
+    # What could not be looked at.
+    gaps: list[str]
+
+
+def queue(board: Board) -> Queue:
+    with board.read() as store:
+        found = finished.unmerged_work(board, store)
+        ready = [_finished(store, task, "unmergeable", found.faults.get(task.id)) for task in found.tasks]
+        behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]
+        return Queue(ready, behind, sorted(found.gaps))
+
+
+def _finished(store: Store, task: Task, group: str, fault: str | None) -> Finished:
+    """`group` is where Needs you lists it if it has a fault."""
+    summary, is_pushed = summary_of(store, task).partition("\n")[0], bool(store.pulls.url_of(task.id))
+    fault = fault and fault.splitlines()[0]
+    text, look = fault or ("It has a pull request." if is_pushed else summary), LOOKS[group if fault else "merge"]
+    since = task.completed_at or 0
+    order = order_of(store, task, look, since)
+    return Finished(task.id, task.title, summary, since, is_pushed, fault, text, look, order)
+
+
+def review_of(board: Board, task_id: str) -> Review:
+    with board.read() as store:
+        task, root = store.tasks.get(task_id), store.parts.root(task_id)
+        diff, known = diff_of(board, store, task, with_patch=False), store.workspaces.of(task.id)
+        results = Results.of(board, store, known)
+        merged_into = finished.merged_into(results, task)
+        family = [*store.parts.descendants(task.id), task]
+        counted = [one for one in family if one.finished or not one.closed]
+        review = Review(
+            task=Mention.of(task),
+            root=Mention.of(root) if root else None,
+            summary=summary_of(store, task),
+            base=known.separate_base_branch,
+            branches=diff.branches,
+            omissions=diff.omissions,
+            checks=[
+                Check(Mention.of(one), **vars(result)) for one in counted for result in checks.results_of(store, one)
+            ],
+            skipped_checks=[Mention.of(one) for one in counted if checks.was_skipped(store, one)],
+            merge_checks=checks.checks_of(store, task),
+            verdicts=[
+                Verdict(Mention.of(one), verdict, summary_of(store, one))
+                for one in [*counted, *(other for other in store.links.dependants(task.id) if other != root)]
+                if (verdict := reviews.last_verdict(store, one))
+            ],
+            model_spending=spending([call for one in family for call in store.calls.of(one.id)]),
+            agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
+            merged_into=merged_into,
+            pull_request=store.pulls.url_of(task.id),
+            can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
+        )
+        try:
+            work = finished.finished_work(board, store, task, results)
+        except (Conflict, WorkspaceError) as error:
+            review.obstacle = error.problem.plain
+        else:
+            git = work.repository.git
+            review.commit, review.has_remote = work.commit, bool(git("remote"))
+            notes = [*gap_notes(store, task), *([] if merged_into else work.notes())]
+            review.warnings = [Problem.of("", note).plain for note in notes]
+            review.fault = None if merged_into else work.fault
+            review.proof = work.proof
+        return review
+
+
+def patch_of(board: Board, task_id: str, base: str, commit: str, position: int) -> str | None:
+    """None if the patch is too long for a page."""
+    with board.read() as store:
+        known = store.workspaces.of(store.tasks.get(task_id).id)
+    patch = file_patch(board, known, base, commit, position)
+    return patch if len(patch) <= PATCH_CHARACTERS else None
