@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 
 from orchestrator.board.board import Board
+from orchestrator.domain.problem import Remedy
 from orchestrator.domain.task import Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.home import DEFAULT_BOARD
@@ -107,9 +108,8 @@ def _remembered(told: Told, news: Sequence[News], now: int) -> dict[str, int | N
 
 def _message(board: Board, gate: Gate, news: Sequence[News]) -> str:
     is_default = board.slug == DEFAULT_BOARD
-    where, status = (
-        ("", "triago status") if is_default else (f" on {board.slug}", f"triago --board {board.slug} status")
-    )
+    where = "" if is_default else f" on {board.slug}"
+    status = Remedy("status" if is_default else f"status --board {board.slug}")
     parts = []
     for heading, has_landed, room in (
         ("? Needs you", False, _NEEDS_CHARACTERS),

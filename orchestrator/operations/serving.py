@@ -11,7 +11,7 @@ from orchestrator.credentials import dotenv_in
 from orchestrator.dispatch.service import ManagerError, manager_of
 from orchestrator.dispatch.service import Page as Page
 from orchestrator.dispatch.service import Service as Service
-from orchestrator.domain.problem import ConfigError
+from orchestrator.domain.problem import ConfigError, Problem, Remedy
 from orchestrator.domain.task import Actor
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, PYTHON, Home
 from orchestrator.locks import poll
@@ -65,7 +65,8 @@ def install(home: Home, actor: Actor, arguments: Sequence[str]) -> Installed:
         given = manager.given_variables()
         manager.restart()
     except ManagerError as error:
-        done.problem = f"{manager.label} could not start it ({error}). Until it can, run `triago serve` yourself."
+        by_hand = Remedy("serve", purpose="To run it by hand")
+        done.problem = str(Problem.of("no_manager", f"{manager.label} could not start it: ", error, ".", by_hand))
     else:
         done.page = poll(lambda: page if (page := service.page()) != running else None, _START_SECONDS, pause=0.05)
         done.problem = "" if done.page else f"It has not started in {_START_SECONDS} s. See {manager.where_to_look}"
@@ -91,7 +92,7 @@ def uninstall(home: Home, actor: Actor) -> Path | None:
         manager.stop()
     except ManagerError as error:
         if service.page():
-            raise ManagerError(f"The service is running, and could not be stopped: {error}") from None
+            raise ManagerError("The service is running, and could not be stopped: ", error) from None
     manager.remove()
     service.forget_page()
     return manager.file

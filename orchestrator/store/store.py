@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Protocol
 
@@ -16,21 +17,21 @@ from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates, Takeovers
 from orchestrator.store.investigations import Investigations
-from orchestrator.store.merge_queue import MergeQueue
 from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plans
 from orchestrator.store.pulls import Pulls
 from orchestrator.store.queries import Columns, Queue, Suspects
 from orchestrator.store.runs import Checks, Deliveries, Logs, Progresses, Runs, Usage, Workers
-from orchestrator.store.sources import Sources
-from orchestrator.store.subscriptions import BoardSubscriptions, Outbox, Subscriptions
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Cards, Descents, Tasks
 from orchestrator.store.values import Malformed
 from orchestrator.store.workspaces import Landings, Projects, Proofs, Tips, Workspaces
 
 if TYPE_CHECKING:
+    from orchestrator.store.merge_queue import MergeQueue
     from orchestrator.store.postgres.backend import RunnerRegistry
     from orchestrator.store.search import Search
+    from orchestrator.store.sources import Sources
+    from orchestrator.store.subscriptions import BoardSubscriptions, Outbox, Subscriptions
 
 
 class Store:
@@ -60,7 +61,6 @@ class Store:
         self.links = Links(db)
         self.logs = Logs(db)
         self.malformed = Malformed(db)
-        self.merge_queue = MergeQueue(db)
         self.parts = Parts(db)
         self.planning = Plannings(db)
         self.plans = Plans(db)
@@ -69,7 +69,6 @@ class Store:
         self.proofs = Proofs(db)
         self.pulls = Pulls(db)
         self.runs = Runs(db)
-        self.sources = Sources(db)
         self.takeovers = Takeovers(db)
         self.tasks = Tasks(db)
         self.tips = Tips(db)
@@ -80,10 +79,7 @@ class Store:
         self.queue = Queue(db)
         self.retry_states = RetryStates(db)
         self.hidden = HiddenTasks(db)
-        self.subscriptions = Subscriptions(db)
         self.suspects = Suspects(db)
-        self.board_subscriptions = BoardSubscriptions(db)
-        self.outbox = Outbox(db)
         self.usage = Usage(db)
         self.workers = Workers(db)
         self.workspaces = Workspaces(db)
@@ -91,6 +87,38 @@ class Store:
     @property
     def search(self) -> "Search":
         return self._db.search
+
+    # Quick commands use none of these, so their modules are loaded when they are first needed.
+
+    @cached_property
+    def merge_queue(self) -> "MergeQueue":
+        from orchestrator.store.merge_queue import MergeQueue
+
+        return MergeQueue(self._db)
+
+    @cached_property
+    def sources(self) -> "Sources":
+        from orchestrator.store.sources import Sources
+
+        return Sources(self._db)
+
+    @cached_property
+    def subscriptions(self) -> "Subscriptions":
+        from orchestrator.store.subscriptions import Subscriptions
+
+        return Subscriptions(self._db)
+
+    @cached_property
+    def board_subscriptions(self) -> "BoardSubscriptions":
+        from orchestrator.store.subscriptions import BoardSubscriptions
+
+        return BoardSubscriptions(self._db)
+
+    @cached_property
+    def outbox(self) -> "Outbox":
+        from orchestrator.store.subscriptions import Outbox
+
+        return Outbox(self._db)
 
     def before_commit(self, step: Callable[[set[str]], None]) -> None:
         """Have each transaction end with `step`, which is given the tasks that it changed."""

@@ -22,7 +22,7 @@ from orchestrator.home import Home
 from orchestrator.views.wording import ShownProblem
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
 from orchestrator.web.context import Jobs, answer_failures, refuse_unknown_parameters
-from orchestrator.web.routes import board, planning, running, settings, tasks
+from orchestrator.web.routes import board, planning, running, settings, subscriptions, tasks
 
 _STATIC = Path(__file__).with_name("static")
 _SHUTDOWN_SECONDS = 2
@@ -48,7 +48,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, jobs, access
-    for family in (board, tasks, planning, running, settings):
+    for family in (board, tasks, planning, running, settings, subscriptions):
         app.include_router(
             family.router,
             prefix=PREFIX,
