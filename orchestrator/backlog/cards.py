@@ -1,4 +1,4 @@
-"""Puts a file's items on the board as cards, unless an earlier import has, and links them to other imports' cards.
+"""Puts a file's items on the board as cards, or updates those of an earlier import, and links them to other cards.
 
 The board remembers each imported card's ids, and each id that a card referred to in vain. So a link is made by
 whichever import brings its second end.
@@ -13,11 +13,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from orchestrator import limits
-from orchestrator.backlog.item import WAITS_FOR, Added, Item, Options, Reference, Report, located
+from orchestrator.backlog import sources
+from orchestrator.backlog.item import WAITS_FOR, Added, Item, Options, Reference, Report, Updated, counted, located
 from orchestrator.backlog.links import Relations, TaskLink, add_links, links_to_add, never_made, normalized_name
 from orchestrator.backlog.records import normalized
+from orchestrator.backlog.sources import Said, SourceState
 from orchestrator.board.create import NewTask, check, insert, parse_workspace, with_worktree
-from orchestrator.domain.task import Role, Status, Task
+from orchestrator.domain.task import Author, Role, Status, Task
 from orchestrator.store.store import Store
 
 
@@ -38,13 +40,17 @@ class Backlog:
             if wanted:
                 _check(item)
 
-    def write(self, store: Store, report: Report) -> None:
+    def write(self, store: Store, report: Report) -> dict[int, str]:
+        """Returns the card of each item that was wanted, by the item's index."""
         origins = Origins(self._items, self._relations.parents, self._options)
         indexes = [index for index, wanted in enumerate(self._wanted) if wanted]
-        ids = origins.recognise(store, indexes)
+        known = origins.recognise(store, range(len(self._items)))
+        for index, task_id in known.items():
+            self._update(store, self._items[index], task_id, report)
+        ids = {index: task_id for index, task_id in known.items() if self._wanted[index]}
         new_indexes = [index for index in indexes if index not in ids]
-        report.already_there = len(ids)
-        report.closed_left_out = self._wanted.count(False)
+        report.already_there = len(known)
+        report.closed_left_out = sum(not wanted and index not in known for index, wanted in enumerate(self._wanted))
         ids.update(zip(new_indexes, _unused_ids(store, len(new_indexes)), strict=True))
         new = {ids[index] for index in new_indexes}
         report.notes += [note for index, note in self._relations.notes if ids.get(index) in new]
@@ -61,6 +67,33 @@ class Backlog:
         for index in new_indexes:
             store.imports.add(ids[index], origins.current[index])
         add_links(store, links, new, report)
+        return ids
+
+    def _update(self, store: Store, item: Item, task_id: str, report: Report) -> None:
+        source, project = store.sources.find(task_id), store.project.get()
+        # The tracker itself is newer than any file. An agent could write a file that closes or rewords any card.
+        is_followed = source and project and source.repository == project.tracked
+        if is_followed or item.verbatim or self._options.by_agent:
+            return
+        _check(item)
+        applied = sources.apply(store, task_id, self._said(item))
+        said = [(one, self._role(item, one.role)) for one in item.source_comments if not one.is_note]
+        if count := sum(sources.add_comment(store, task_id, *one) for one in said):
+            applied.changes.append(f"has {counted(count, 'new comment')}")
+        if applied.changes:
+            report.updated.append(Updated(task_id, applied.changes, applied.stop_reason))
+
+    def _said(self, item: Item) -> Said:
+        """A file may lack a column, so an empty value says nothing."""
+        state = {Status.TRIAGE: SourceState.OPEN, Status.DONE: SourceState.DONE}.get(item.status, SourceState.CANCELLED)
+        priority = item.priority if item.has_priority or item.priority else None
+        return Said(state, item.title, item.body() or None, item.tags or None, priority, self._author(item))
+
+    def _author(self, item: Item) -> Author:
+        return replace(item.written_by(self._options.author), role=self._role(item, item.role))
+
+    def _role(self, item: Item, shown: Role | None) -> Role:
+        return Role.PERSON if self._options.trusted else item.role_given(shown)
 
     def _add(self, store: Store, item: Item, task_id: str, waits_for: list[str], report: Report) -> None:
         now, author = store.now(), self._options.author
@@ -82,14 +115,14 @@ class Backlog:
         origin = {"imported": report.format, "has_priority": item.has_priority}
         if item.has_id and not item.scope:
             origin |= {"tracker_id": item.label, "tracker_key": item.unique_key != item.label and item.unique_key}
-        written_by, is_trusted = item.written_by(author), self._options.trusted
-        written_by = replace(written_by, role=Role.PERSON) if is_trusted else written_by
-        insert(store, task, written_by, [], item.tags, parents=waits_for, **origin)
+        insert(store, task, self._author(item), [], item.tags, parents=waits_for, **origin)
+        facts = replace(self._said(item), body=item.body()).facts()
+        store.sources.update(task_id, **facts, has_closed_card=item.closed)
         for comment in item.comments():
-            written, role = comment.created_at or now, Role.PERSON if is_trusted else item.role_given(comment.role)
+            written, role = comment.created_at or now, self._role(item, comment.role)
             store.comments.add(task_id, comment.author, comment.text, role, created_at=written, is_note=comment.is_note)
         said = [item.role, *(comment.role for comment in item.source_comments if not comment.is_note)]
-        report.from_outsiders += not is_trusted and any(item.role_given(role).is_marked for role in said)
+        report.from_outsiders += any(self._role(item, role).is_marked for role in said)
         if not item.closed and not self._options.plan:
             store.holds.put(task_id)
             store.events.add(task_id, "held", {"by": author})
@@ -188,10 +221,22 @@ class Origins:
         seen[digest] += 1
         return f"{digest}-{seen[digest]}"
 
-    def recognise(self, store: Store, indexes: list[int]) -> dict[int, str]:
+    def recognise(self, store: Store, indexes: Sequence[int]) -> dict[int, str]:
+        """As `find`, and a card that was known by a former origin gets its present one."""
+        ids, by_former = self._match(store, indexes)
+        # The former origin is vaguer, and could match another item later. But under a mapping it is also what the
+        # same file gives without one.
+        for index in () if self._options.mapping else by_former:
+            store.imports.replace_origin(ids[index], self.current[index])
+        return ids
+
+    def find(self, store: Store, indexes: Sequence[int]) -> dict[int, str]:
         """The card of each of these items that has one."""
+        return self._match(store, indexes)[0]
+
+    def _match(self, store: Store, indexes: Sequence[int]) -> tuple[dict[int, str], list[int]]:
         cards = store.imports.tasks_from([one for i in indexes for one in (self.current[i], *self._former[i])])
-        ids = {}
+        ids, by_former = {}, []
         for index in indexes:
             item = self._items[index]
             # A row of Triago's own CSV export may be imported into the board that it came from.
@@ -202,11 +247,8 @@ class Origins:
         for index in indexes:
             if index not in ids and (former := next((one for one in self._former[index] if one in cards), None)):
                 ids[index] = cards.pop(former)
-                # The former origin is vaguer, and could match another item later. But under a mapping it is also
-                # what the same file gives without one.
-                if not self._options.mapping:
-                    store.imports.replace_origin(ids[index], self.current[index])
-        return ids
+                by_former.append(index)
+        return ids, by_former
 
 
 _IS = "is"

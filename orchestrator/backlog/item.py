@@ -143,10 +143,20 @@ class Added:
     status: str
 
 
+@dataclass(frozen=True, slots=True)
+class Updated:
+    id: str
+    # Each is the rest of a sentence that begins with the card.
+    changes: list[str]
+    # Why its runs were told to stop, if they were.
+    stop_reason: str
+
+
 @dataclass
 class Report:
     format: str = ""
     tasks: list[Added] = field(default_factory=list)
+    updated: list[Updated] = field(default_factory=list)
     held: int = 0
     from_outsiders: int = 0
     links: int = 0

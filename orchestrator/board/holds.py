@@ -27,7 +27,7 @@ class HoldCause(StrEnum):
     UNPLANNED = "unplanned"
     # The project's check fails on its base. A change of the base branch ends the hold.
     RED_BASE = "red_base"
-    # An outsider edited its source after it had been released.
+    # After it had been released, an outsider edited its source, or kept commenting there.
     EDITED = "edited"
 
 

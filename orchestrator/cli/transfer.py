@@ -76,7 +76,8 @@ def _import(args: argparse.Namespace) -> None:
         return
     # A dry run's ids are left out, since a real import would give the cards different ones.
     tasks = [asdict(task) | ({"id": None} if args.dry_run else {}) for task in report.tasks]
-    say_json({"dry_run": args.dry_run, "imported": len(tasks), **vars(report), "tasks": tasks})
+    updated = [{"id": one.id, "changes": one.changes} for one in report.updated]
+    say_json({"dry_run": args.dry_run, "imported": len(tasks), **vars(report), "tasks": tasks, "updated": updated})
 
 
 def _opened(name: str) -> AbstractContextManager[IO[bytes] | Path]:
@@ -93,8 +94,12 @@ def _print_import_report(report: "Report", dry_run: bool) -> None:
         say(f"and {more:,} more")
     added = counted(len(report.tasks), "card") + (f" and {counted(report.links, 'link')}" if report.links else "")
     say(f"{'Would import' if dry_run else 'Imported'} {added} (read as {report.format}).")
-    if report.already_there:
-        say(f"Already on the board, and left unchanged: {report.already_there:,}.")
+    if report.updated:
+        say(f"{'Would update' if dry_run else 'Updated'} {counted(len(report.updated), 'card')}:")
+        for one in report.updated[:_MAX_LISTED]:
+            say(f"  {one.id} {'; '.join(one.changes)}.")
+    if unchanged := report.already_there - len(report.updated):
+        say(f"Already on the board, and left unchanged: {unchanged:,}.")
     if report.closed_left_out:
         say(f"Closed, and left out: {report.closed_left_out:,}. --include-closed adds them.")
     if report.from_outsiders:

@@ -181,12 +181,41 @@ class GitHub:
 
     def issue(self, number: int) -> Issue | None:
         try:
-            return _issue(self._gh.read(f"{self._path}/issues/{number}").body)
+            found = _issue(self._gh.read(f"{self._path}/issues/{number}").body)
         except Refused as refusal:
-            # Not 404, which is also what a login that has lost its access is told.
-            if refusal.status == 410:
+            # A login that has lost its access is also told 404, but then cannot read the repository either.
+            if refusal.status == 410 or (refusal.status == 404 and self.repository()):
                 return None
             raise
+        # A transferred issue answers from its new repository.
+        return found if _is_in(found, self.address) or _is_in(found, self.repository().address) else None
+
+    def newest_number(self) -> int:
+        newest = self._gh.get(f"{self._path}/issues?state=all&sort=created&direction=desc&per_page=10").body
+        return max((one["number"] for one in newest), default=0)
+
+    def open_numbers(self) -> set[int]:
+        numbers: set[int] = set()
+        query: str | None = "state=open&sort=created&direction=asc&per_page=100"
+        while query:
+            page = self._gh.get(f"{self._path}/issues?{query}")
+            numbers.update(one["number"] for one in page.body)
+            query = page.next_query
+        return numbers
+
+    def writers(self) -> set[str]:
+        """One list serves every author of a sync. It includes those who have access through an organisation."""
+        try:
+            listed = self._gh.read_all(f"{self._path}/collaborators")
+        except Refused as refusal:
+            # Only people with write access may ask.
+            if refusal.status not in (403, 404):
+                raise
+            return {self.repository().address.owner}
+        return {one["login"] for one in listed if one.get("permissions", {}).get("push")}
+
+    def was_closed_since(self, number: int, moment: int) -> bool:
+        return any(_at(one["created_at"]) >= moment for one in self._events(number, "closed"))
 
     def label_events(self, number: int) -> list[LabelEvent]:
         return [
@@ -356,6 +385,10 @@ def _issue(one: Any) -> Issue:
         created_at=_at(one["created_at"]),
         updated_at=_updated(one),
     )
+
+
+def _is_in(issue: Issue, address: Address) -> bool:
+    return issue.url.lower().split("/")[-4:-2] == [address.owner.lower(), address.name.lower()]
 
 
 def _comment(one: Any, me: Account | None) -> Comment:

@@ -215,15 +215,25 @@ class Tracker(Service, Protocol):
         """One page of what has changed since the cursor. None starts at the beginning."""
 
     def issue(self, number: int) -> Issue | None:
-        """None if it was deleted."""
+        """None if it was deleted, or transferred to another repository."""
 
-    def access(self, account: Account) -> Access: ...
+    def newest_number(self) -> int:
+        """Every issue that is filed from now on has a higher number."""
+
+    def open_numbers(self) -> set[int]:
+        """It reads every open issue. One that changes meanwhile may be missed."""
+
+    def writers(self) -> set[str]:
+        """The logins that are known to have write access."""
 
     def label_events(self, number: int) -> list[LabelEvent]:
         """Oldest first."""
 
     def edits(self, number: int) -> list[Edit]:
         """Who changed the title or the body, oldest first."""
+
+    def was_closed_since(self, number: int, moment: int) -> bool:
+        """Also if it has been reopened."""
 
     def add_labels(self, number: int, labels: Sequence[str]) -> None:
         """Keeps the labels that the issue has."""

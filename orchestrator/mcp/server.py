@@ -51,7 +51,7 @@ Json = dict[str, Any]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
 _FOR_ORCHESTRATORS = (
     *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "investigate", "related"),
-    *("import", "status", "diff", "request_changes", "stop", "pause", "open", "resume"),
+    *("import", "sync", "status", "diff", "request_changes", "stop", "pause", "open", "resume"),
 )
 # A client asks the person before it calls a tool, unless the tool is said only to read or to add.
 _ONLY_READ = ("show", "list", "next", "related", "status", "diff")
@@ -336,6 +336,13 @@ class Tools:
         ]
         notes = fenced("\n".join(report.notes[:_MOST_IMPORTED]), Source())
         return {"ok": True, **vars(report), "imported": len(report.tasks), "tasks": tasks, "notes": notes}
+
+    def kanban_sync(self) -> Json:
+        """Bring the board up to date with the project's issues. It posts nothing."""
+        from orchestrator.operations.syncing import sync
+
+        done = sync(self.board, self.actor).json()
+        return done | {name: done.get(name, [])[-_MOST_IMPORTED:] for name in ("news", "added", "changed")}
 
     def kanban_triage(
         self, task_ids: list[str] | None = None, action: Literal["assess", "list", "accept", "dismiss"] = "assess"

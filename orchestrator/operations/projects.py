@@ -21,6 +21,7 @@ from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_no_agent
 from orchestrator.operations.settings import create_board
 from orchestrator.store import backend_of
+from orchestrator.store.sources import Following
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.git import check_version, listed, printable
 from profiles.yaml_file import replace_text
@@ -156,10 +157,19 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
         given |= {"tracker": "github" * is_github, "tracked": _github_repository(home, repository) if is_github else ""}
     project = replace(project, **{name: value for name, value in given.items() if value is not None})
     saved = Saved(Board(home, slug, home.board_file(slug)), project, is_new=old is None)
+    following = None
+    if project.tracked and project.tracked != (old and old.tracked):
+        from orchestrator.dispatch.polling import Hubs
+        from orchestrator.operations.following import tracker_of
+
+        # This also shows at once that gh is missing or signed out.
+        following = Following(project.tracked, tracker_of(Hubs(saved.board), project.tracked).newest_number())
     if project != old:
         create_board(home, actor, slug, workdir=repository)
         with saved.board.write() as store, store.transaction():
             store.project.put(project)
+            if following:
+                store.sources.follow(following)
             if project.land != (old.land if old else Land.MANUAL):
                 store.merge_queue.clear()
             # A new command may be what mends a base on which the old one failed.

@@ -252,6 +252,14 @@ def await_stopped_runs(board: Board, store: Store, tasks: Collection[Task], reas
     _fetch_branches(board, store, tasks)
 
 
+def finish_stopping(board: Board, store: Store, task_id: str, reason: str) -> None:
+    """Ends the runs of a card that was stopped inside a transaction, with those of its subtasks."""
+    tasks = [store.tasks.get(task_id), *store.parts.descendants(task_id)]
+    # The request is stored, so a worker that does not end now is ended by a dispatcher or its runner.
+    with suppress(Conflict):
+        await_stopped_runs(board, store, ask_runs_to_stop(board, store, tasks, reason), reason)
+
+
 def await_exit(board: Board, store: Store, tasks: Collection[Task], on_wait: Callable[[str], None]) -> None:
     """Waits until the workers of these finished tasks have ended, since one may still write after its report."""
     from orchestrator.dispatch.supervise import EXIT_AFTER_REPORT_SECONDS, KILL_AFTER_SECONDS

@@ -9,11 +9,12 @@ from orchestrator.board.board import Board
 from orchestrator.dispatch.polling import Hubs, Poll, Visit, run_now
 from orchestrator.domain.problem import Conflict, Problem, Remedy, TriagoError
 from orchestrator.domain.task import Actor
+from orchestrator.operations.following import ASSESSING, READING
 from orchestrator.operations.permissions import require_person
 from orchestrator.operations.projects import project_of
 
 # `sync` does them in this order.
-POLLS: tuple[Poll, ...] = ()
+POLLS: tuple[Poll, ...] = (READING, ASSESSING)
 
 
 @dataclass

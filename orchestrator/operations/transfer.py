@@ -28,7 +28,14 @@ def import_tasks(
 
     # An import can link existing tasks and restore checks, and either would get round a worker's limits.
     require_person(actor, "import")
-    return import_file(board, file, replace(options, author=actor.name, by_agent=actor.is_agent), name, format)
+    report = import_file(board, file, replace(options, author=actor.name, by_agent=actor.is_agent), name, format)
+    if not options.dry_run and (stopped := [one for one in report.updated if one.stop_reason]):
+        from orchestrator.operations.runs import finish_stopping
+
+        with board.write() as store:
+            for one in stopped:
+                finish_stopping(board, store, one.id, one.stop_reason)
+    return report
 
 
 def import_from_folder(board: Board, actor: Actor, path: str, options: Options, format: str | None) -> Report:

@@ -123,7 +123,7 @@ def test_only_a_trackers_own_id_makes_a_renamed_item_the_same(triago):
     for title in ("Before", "After"):
         bring(triago, f"Issue key,Summary\nAPP-1,{title}\n")
         bring(triago, f"ID,Title\n1,{title} in a sheet\n")
-    assert list(cards(triago)) == ["Before", "Before in a sheet", "After in a sheet"]
+    assert list(cards(triago)) == ["After", "Before in a sheet", "After in a sheet"]
 
 
 def test_repeated_lines_are_cards_and_repeated_records_are_not(triago):

@@ -98,3 +98,46 @@ def test_files_that_the_release_imported_are_recognised(triago, release, tmp_pat
     # The release lost the first, and took the second for cancelled.
     assert added == [["1.2 Test the table", "2. Export invoices"], []]
     assert ("Ship", "Build") in links(triago)
+
+
+def issue(state="OPEN", **more):
+    return json.dumps(
+        [{"number": 1, "url": "https://github.example/a/b/issues/1", "title": "Crash", "state": state} | more]
+    )
+
+
+def test_a_second_import_brings_the_files_changes_and_keeps_a_persons(triago):
+    bring(triago, issue(body="First", labels=["bug"]))
+    card = cards(triago)["Crash"]["task"]["id"]
+    triago("edit", card, "--title", "My title")
+    newer = issue(title="Crash!", body="Second", comments=[{"author": {"login": "ann"}, "body": "Me too"}])
+    assert "Would update 1 card" in bring(triago, newer, "--dry-run").out
+    assert card in bring(triago, newer).out
+    assert "Updated" not in bring(triago, newer).out
+    # This file has no column for the body.
+    bring(triago, issue(title="Crash!"))
+    shown = triago.show(card)
+    assert (shown["task"]["title"], shown["task"]["body"]) == ("My title", "Second")
+    assert [one["body"] for one in shown["comments"][1:]] == ["The title at the source is now:\n\nCrash!", "Me too"]
+
+
+def test_a_second_import_closes_and_reopens_a_card_once(triago):
+    bring(triago, issue())
+    card = cards(triago)["Crash"]["task"]["id"]
+    for state, status in (("CLOSED", "archived"), ("OPEN", "triage"), ("CLOSED", "archived")):
+        bring(triago, issue(state))
+        assert triago.status(card) == status
+    triago("edit", card, "--status", "ready")
+    bring(triago, issue("CLOSED"))
+    assert triago.status(card) != "archived"
+
+
+@pytest.mark.slow
+@pytest.mark.sqlite_only
+def test_a_card_that_a_release_imported_is_updated_with_no_words_lost(triago, release, repository, tmp_path):
+    (file := tmp_path / "issues.json").write_text(issue(body="First"))
+    (old := Released(release, repository))("import", str(file))
+    old("edit", card := cards(triago)["Crash"]["task"]["id"], "--title", "My title")
+    bring(triago, issue(body="Second"))
+    assert [(one["title"], one["body"]) for one in triago("list", "--json").json] == [("My title", "Second")]
+    assert triago.show(card)["comments"][-1]["body"].startswith("The body was:\n\nFirst")

@@ -75,6 +75,7 @@ def test_an_orchestrator_can_also_plan(triago, serve, home):
         steering = {"plan", "decompose", "specify", "edit", "next", "claim", "request_changes"}
         assert tools == NINE | steering | {
             "import",
+            "sync",
             "status",
             "diff",
             "stop",

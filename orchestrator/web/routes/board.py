@@ -21,7 +21,7 @@ from orchestrator.credentials import KEY_FILE_TEXT
 from orchestrator.domain.landing import Land
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import PERSON, Event, Status
-from orchestrator.operations import projects, settings, tasks, transfer
+from orchestrator.operations import following, projects, settings, syncing, tasks, transfer
 from orchestrator.operations.tasks import WorkspaceKind, workspace_of
 from orchestrator.operations.transfer import Options, Report
 from orchestrator.store.events import BATCH
@@ -45,6 +45,10 @@ class NewBoard(Body):
     """The repository for its worktrees."""
     switch: bool = False
     """Make it the current board."""
+
+
+class ChosenPosts(Body):
+    ids: list[str]
 
 
 class ProjectChange(Body):
@@ -160,6 +164,24 @@ async def save_project(board: TheBoard, change: ProjectChange) -> Json:
         return projects.save(board.home, PERSON, slug, projects.Wanted(**change.model_dump())).json()
 
     return await in_own_thread(save)
+
+
+@router.post("/sync")
+async def sync(board: TheBoard, full: bool = False) -> Json:
+    """Bring the board up to date with the project's tracker. `full` also looks for deleted and transferred issues."""
+    return await in_own_thread(lambda: syncing.sync(board, PERSON, thorough=full).json())
+
+
+@router.get("/sync/posts")
+def waiting_posts(board: TheBoard) -> Json:
+    """The questions, labels and closings that would go to the tracker, word for word."""
+    return {"posts": [one.json() for one in following.posts(board, PERSON)]}
+
+
+@router.post("/sync/posts")
+async def send_posts(board: TheBoard, chosen: ChosenPosts) -> Json:
+    """Send these posts. One that has changed since it was listed is refused."""
+    return await in_own_thread(lambda: following.post(board, PERSON, chosen.ids).json())
 
 
 @router.delete("/project")

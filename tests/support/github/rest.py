@@ -102,6 +102,19 @@ def _(request, repository):
     return shapes.repository(repository, request.user)
 
 
+@route("GET", "/collaborators")
+def _(request, repository):
+    if not repository.may_write(request.user):
+        raise Refusal(403, "Must have push access to view repository collaborators.")
+
+    def collaborator(login):
+        role = repository.permissions[login]
+        rights = {"pull": True, "push": role in WRITERS, "admin": role == "admin"}
+        return shapes.user(login) | {"role_name": role, "permissions": rights}
+
+    return _page(request, sorted(repository.permissions), collaborator)
+
+
 @route("GET", "/collaborators/{username}/permission")
 def _(request, repository, login):
     if not repository.may_write(request.user):

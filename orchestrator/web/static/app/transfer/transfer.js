@@ -254,9 +254,12 @@ function Paged({ items, draw, ...rest }) {
 function Preview({ report, tenant, onImport }) {
   const { tasks, links, held, format, notes } = report;
   const unheld = tasks.filter((task) => !["done", "archived"].includes(task.status)).length - held;
+  const cards = tasks.length || report.updated.length;
+  const unchanged = report.already_there - report.updated.length;
   const facts = [
     `Read as ${FORMATS[format] ?? capital(format)}.`,
-    report.already_there && `Already on the board, and left as they are: ${number(report.already_there)}.`,
+    report.updated.length && `Already on the board, and updated: ${number(report.updated.length)}.`,
+    unchanged && `Already on the board, and left as they are: ${number(unchanged)}.`,
     report.closed_left_out && `Closed, and left out: ${number(report.closed_left_out)}.`,
     report.checks_left_out && `Checks are shell commands, so they are left out: ${number(report.checks_left_out)}.`,
     tenant && `Their tenant is ${tenant}.`,
@@ -272,8 +275,8 @@ function Preview({ report, tenant, onImport }) {
           </strong>
           <p class="muted">${facts.filter(Boolean).join(" ")}</p>
         </span>
-        <${Button} primary icon=${icons.Upload} disabled=${!tasks.length && !links} onClick=${onImport}>
-          Import ${counted(tasks.length || links, tasks.length || !links ? "card" : "link")}
+        <${Button} primary icon=${icons.Upload} disabled=${!cards && !links} onClick=${onImport}>
+          Import ${counted(cards || links, cards || !links ? "card" : "link")}
         <//>
       </div>
       ${
