@@ -203,7 +203,9 @@ def register(verbs: Verbs) -> None:
     merge.add_argument("--squash", action="store_true", help="make one commit of it")
     merge.add_argument("--resolve", action="store_true", help="hand a conflict or a failed check to an agent")
     merge.add_argument("--skip-check", action="store_true", help="merge without running the check")
-    pull = verbs.add_for_task("pr", _pull_request, "push finished work, and open a pull request through gh")
+    pull = verbs.add_for_task("pr", _pull_request, "push finished work, and open or update its pull request")
+    pull.add_argument("--draft", action="store_true", help="open it as a draft")
+    pull.add_argument("--reopen", action="store_true", help="open it again, if it was closed")
     pull.add_argument("--squash", action="store_true", help="push one commit in place of the branch's history")
     pull.add_argument(
         "--allow-secret", action="append", default=[], metavar="IDS", help="push despite these findings, with commas"
@@ -278,15 +280,15 @@ def _pull_request(args: argparse.Namespace) -> None:
     board = board_of(args)
     with interruptible(), ProgressLine() as line:
         allowed = [one.strip() for ids in args.allow_secret for one in ids.split(",")]
-        pull = open_pull_request(
-            board, actor(), args.id, squash=args.squash, allow_secrets=allowed, progress=line.update
-        )
-    said = (
-        f"{'Opened' if pull.is_new else 'Updated'} {pull.url}"
-        if pull.url
-        else "Pushed. Open its pull request yourself."
-    )
-    say_result(args, asdict(pull), said)
+        flags = {"squash": args.squash, "draft": args.draft, "reopen": args.reopen}
+        pull = open_pull_request(board, actor(), args.id, **flags, allow_secrets=allowed, progress=line.update)
+    lines = [f"Took in {counted(pull.taken_in, 'commit')} that others had pushed"] if pull.taken_in else []
+    if pull.handed_over:
+        lines += [f"{args.id} is not pushed: {pull.handed_over}"]
+        lines += [f"It has gone back to its agent. When it is done again: triago pr {args.id}"]
+    else:
+        lines += [pull.left_to_do or f"{'Opened' if pull.is_new else 'Updated'} {pull.url}"]
+    say_result(args, asdict(pull), "\n".join(lines))
 
 
 @for_each_task

@@ -40,6 +40,8 @@ class Workspace:
     red_base: str | None = None
     # Who last took the task over and changed its files. Only `retry` then lets it leave their host.
     edited_by: str | None = None
+    # The last commit that others pushed to the task's branch on the remote. The task's own branch must hold it.
+    pushed_to_merge: str | None = None
 
     @property
     def separate_base_branch(self) -> str | None:
@@ -111,7 +113,7 @@ class Landing:
     how: str | None = None
     # Why the last merge was refused.
     fault: str | None = None
-    # The commit that `pr` pushed.
+    # The commit of the remote's branch that has this work: one that `pr` pushed, or one that was taken in from there.
     pushed: str | None = None
 
 

@@ -53,6 +53,9 @@ _CHECK_STATES: dict[str | None, CheckState] = {
     "startup_failure": CheckState.FAILED,
 }
 
+_TEMPLATES = """query($owner: String!, $name: String!) {
+  repository(owner: $owner, name: $name) { pullRequestTemplates { body } }
+}"""
 _NODES = """query($owner: String!, $name: String!, $number: Int!, $after: String) {
   repository(owner: $owner, name: $name) { item: %s(number: $number) { list: %s(first: 100, after: $after) {
     pageInfo { hasNextPage endCursor } nodes { %s }
@@ -98,7 +101,8 @@ class GitHub:
 
         found = self._gh.read(self._path).body
         parent = found.get("parent")
-        return Repository(address(found), found["default_branch"], address(parent) if parent else None)
+        may_push = found.get("permissions", {}).get("push", True)
+        return Repository(address(found), found["default_branch"], address(parent) if parent else None, may_push)
 
     def access(self, account: Account) -> Access:
         return self._recall(account, None, lambda: self._permission(account.login))
@@ -291,6 +295,21 @@ class GitHub:
     def pull_request(self, number: int) -> PullRequest:
         return _pull_request(self._gh.read(f"{self._path}/pulls/{number}").body)
 
+    def describe(self, number: int, body: str) -> None:
+        self._gh.write("PATCH", f"{self._path}/pulls/{number}", {"body": self._mask(body)})
+
+    def reopen(self, number: int) -> PullRequest:
+        return _pull_request(self._gh.write("PATCH", f"{self._path}/pulls/{number}", {"state": "open"}))
+
+    def shared_template(self) -> str:
+        """It is kept in the owner's repository named .github. Of several, GitHub itself chooses none."""
+        try:
+            found = self._gh.query(_TEMPLATES, owner=self.address.owner, name=".github")["repository"]
+        except Refused:
+            return ""
+        templates = (found or {}).get("pullRequestTemplates") or []
+        return _text(templates[0]) if len(templates) == 1 else ""
+
     def checks(self, commit: str) -> list[Check]:
         """GitHub has two kinds: the check runs of apps, such as Actions, and the older statuses."""
         path = f"{self._path}/commits/{quote(commit, safe='')}"
@@ -419,6 +438,7 @@ def _pull_request(one: Any) -> PullRequest:
         # Before the merge, this field names a trial merge.
         merge_commit=one["merge_commit_sha"] if state == PullState.MERGED else None,
         has_conflicts=None if one.get("mergeable") is None else not one["mergeable"],
+        body=_text(one),
     )
 
 

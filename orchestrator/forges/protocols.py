@@ -48,6 +48,7 @@ class Repository:
     address: Address
     default_branch: str
     forked_from: Address | None
+    may_push: bool = True
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,7 @@ class PullRequest:
     merge_commit: str | None
     # None while the forge has not worked it out. Ask again later.
     has_conflicts: bool | None
+    body: str = ""
 
 
 class CheckState(StrEnum):
@@ -255,6 +257,13 @@ class Forge(Service, Protocol):
         """If the branch has an open pull request, returns that one as it is."""
 
     def pull_request(self, number: int) -> PullRequest: ...
+
+    def describe(self, number: int, body: str) -> None: ...
+
+    def reopen(self, number: int) -> PullRequest: ...
+
+    def shared_template(self) -> str:
+        """The owner's template for pull requests, for a repository that has none of its own. It may be empty."""
 
     def checks(self, commit: str) -> list[Check]:
         """The latest result of each check. It is empty until CI has noticed the commit."""

@@ -1,154 +1,117 @@
-"""Pushes a finished branch, and opens a pull request that describes its plan, checks and cost."""
+"""What a pull request says: its title, its description and the repository's template."""
 
-import os
 import re
-import subprocess
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import PurePosixPath
 
 from orchestrator.board import checks, details, reviews
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
-from orchestrator.board.create import default_branch, is_named_for
 from orchestrator.board.outsiders import title_for_git
-from orchestrator.credentials import GIT_LOCATION_NAME
-from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Revision, Task
-from orchestrator.forges import remotes
-from orchestrator.forges.github import GitHub
-from orchestrator.forges.protocols import Address, Forge, PullRequest
-from orchestrator.home import Home
-from orchestrator.landing.finished import FinishedWork
 from orchestrator.llm.ledger import spending
 from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
-from orchestrator.workspaces.git import output_for_error
-from orchestrator.workspaces.outgoing import Finding, secrets_added
+from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.tracked import objects
 
-_TIMEOUT_SECONDS = 1800
-# GitHub's limits.
-_TITLE_CHARACTERS, BODY_CHARACTERS = 256, 65_536
-# Enough of a word to know it by, even where a branch's name has cut it short.
-_WORD = re.compile(r"(?<![a-z0-9])[a-z0-9]{6}")
-
-
-@dataclass(frozen=True)
-class Remote:
-    """Where a branch is pushed to, and where its base lives. The two differ for a person who works in a fork."""
-
-    push_to: str
-    base_on: str
-    base: str
-
-    @property
-    def base_ref(self) -> str:
-        return f"refs/remotes/{self.base_on}/{self.base}"
-
-    @classmethod
-    def of(cls, work: FinishedWork) -> "Remote":
-        git, names = work.repository.git, work.repository.git("remote").split()
-
-        def first(*keys: str) -> str | None:
-            return next((name for key in keys if (name := git.ask("config", key)) in names), None)
-
-        tracked = first(f"branch.{work.base.name}.remote")
-        usual = "origin" if "origin" in names else names[0] if len(names) == 1 else None
-        if not (base_on := tracked or usual):
-            raise WorkspaceError("the repository has no remote named origin. Add one with `git remote add`")
-        push_to = first(f"branch.{work.base.name}.pushRemote", "remote.pushDefault") or usual or base_on
-        upstream = git.ask("config", f"branch.{work.base.name}.merge") if tracked else None
-        return cls(push_to, base_on, upstream.removeprefix("refs/heads/") if upstream else work.base.name)
+# GitLab takes 255 characters, with its "Draft: ".
+_TITLE_CHARACTERS = 240
+# GitHub takes 65,536 characters. git takes 65,000 bytes in a push option, and a character may have four.
+_ROOM, ROOM_IN_PUSH_OPTION = 48_000, 11_000
+# The words that close an issue on GitHub or on GitLab, where a reference to one follows.
+_CLOSING = re.compile(
+    r"""(?<![a-z0-9])(?:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?)
+    [*_]{0,3}(?:[\s:][\s:*_]*+(?:issues?\s++)?|(?=\#))
+    (?=[\[<]?(?:[\w./-]{0,300}\#|GH-|https?://\S{1,300}/(?:issues|pull|work_items)/)\d)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_OWN_PART = re.compile(r"<!-- triago ([0-9a-f]{8}) -->(.*)<!-- /triago -->", re.DOTALL)
+_GITHUB_FOLDERS = (".github", "", "docs")
+_GITHUB_TEMPLATE = "pull_request_template"
+_GITLAB_TEMPLATE = ".gitlab/merge_request_templates/default.md"
 
 
-@dataclass(frozen=True)
-class Publisher:
-    """Runs git as the person would, with their logins and hooks. Git LFS uploads its files in a hook."""
+def closing_nothing(text: str) -> str:
+    """Makes "Fixes #7" into "Fixes ref. #7", which still links to the issue.
 
-    work: FinishedWork
-    remote: Remote
-    home: Home
-    gate: Gate
-
-    @cached_property
-    def title(self) -> str:
-        masked = self.gate.mask_title(self.work.task.title)
-        return title_for_git(self.work.results.store, replace(self.work.task, title=masked))
-
-    @cached_property
-    def branch(self) -> str:
-        """The branch's name on the remote. Its own name comes from the title, and so may have a secret's words."""
-        task, own = self.work.task, str(self.work.workspace.branch)
-        masked = set(_WORD.findall(task.title.lower())) - set(_WORD.findall(self.gate.mask_title(task.title).lower()))
-        return default_branch(task.id) if is_named_for(own, task.id) and any(word in own for word in masked) else own
-
-    @cached_property
-    def forge(self) -> Forge | None:
-        """The repository that gets the pull request. None unless it is on GitHub."""
-        address = remotes.github_address(self.work.repository.path, self.remote.base_on, self.home.environ)
-        return GitHub.at(address, self.home, self.gate.mask) if address else None
-
-    @cached_property
-    def fork(self) -> Address | None:
-        """The repository that gets the branch."""
-        return remotes.github_address(self.work.repository.path, self.remote.push_to, self.home.environ, push=True)
-
-    def check_base_is_published(self) -> None:
-        work, git = self.work, self.work.repository.git
-        fork = git.ask("merge-base", work.commit, f"refs/heads/{work.base.name}")
-        if fork and git.commit_of(self.remote.base_ref) and git("rev-list", "-1", fork, "--not", "--remotes"):
-            raise WorkspaceError(f"it would also publish commits of your own {work.base.name}. Push those first")
-
-    def secrets_in(self, commit: str, pushed: Iterable[str]) -> list[Finding]:
-        """The secrets that pushing the commit would publish. Another remote that has them may be a private one."""
-        published = [f"--remotes={name}" for name in (self.remote.push_to, self.remote.base_on)]
-        return secrets_added(self.work.repository.git, [commit, "--not", *published, *pushed], self.gate)
-
-    def push(self, commit: str) -> None:
-        self._run("git", "push", "--quiet", "--", self.remote.push_to, f"{commit}:refs/heads/{self.branch}")
-
-    def create(self, forge: Forge, body: str) -> PullRequest:
-        title = " ".join(self.title.split())[:_TITLE_CHARACTERS]
-        return forge.open_pull_request(self.branch, base=self.remote.base, title=title, body=body, fork=self.fork)
-
-    def _run(self, *argv: str) -> str:
-        variables = {name: value for name, value in self.home.environ.items() if not GIT_LOCATION_NAME.fullmatch(name)}
-        try:
-            done = subprocess.run(
-                argv,
-                cwd=self.work.repository.path,
-                env=variables,
-                input=b"",
-                capture_output=True,
-                timeout=_TIMEOUT_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise WorkspaceError(f"{' '.join(argv[:2])} did not end within {_TIMEOUT_SECONDS} s") from None
-        if done.returncode:
-            raise WorkspaceError(f"{' '.join(argv[:2])} failed: {output_for_error(done)}")
-        return os.fsdecode(done.stdout)
+    Code blocks count too, since a squash may make a description into a commit's message.
+    """
+    return _CLOSING.sub(lambda found: f"{found[0]}{'' if found[0][-1].isspace() else ' '}ref. ", text)
 
 
-_SUMMARY_CHARACTERS = 4000
+def title_of(store: Store, task: Task, gate: Gate) -> str:
+    title = title_for_git(store, replace(task, title=gate.mask_title(task.title)))
+    return " ".join(closing_nothing(title).split())[:_TITLE_CHARACTERS]
 
 
-def description(store: Store, task: Task, mask: Callable[[str], str], proof: Proof | None = None) -> str:
-    """Markdown. What people and models wrote is in code blocks, so that it mentions nobody and closes no issue."""
+def body_of(own: str, template: str, room: int = _ROOM) -> str:
+    """The template comes last and as it is, for a person to fill in."""
+    marked = f"<!-- triago {_digest(own)} -->\n\n{own.strip()}\n\n<!-- /triago -->"
+    return f"{marked}\n\n{closing_nothing(template).strip()[: room // 4]}".strip() + "\n"
+
+
+def updated(body: str, own: str) -> str:
+    """A description with Triago's part brought up to date, unless someone has edited that part."""
+    if not (found := _OWN_PART.search(body)) or _digest(found[2]) != found[1]:
+        return body
+    return body[: found.start()] + body_of(own, "").strip() + body[found.end() :]
+
+
+def _digest(text: str) -> str:
+    # A browser changes the ends of lines when any part of the description is edited.
+    return sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:8]
+
+
+def template_at(git: Git, commit: str, *, is_gitlab: bool = False) -> str | None:
+    """None if the commit has no template, or several of which none is the default."""
+    files = {}
+    for entry in git.names("ls-tree", "-r", "-z", commit):
+        facts, _, path = entry.partition("\t")
+        if "_request_template" in path.lower() and facts.startswith("100"):
+            files[path.lower()] = facts.split()[2]
+    texts = [path for path in map(PurePosixPath, files) if path.suffix in (".md", ".markdown", ".txt", "")]
+    places = [PurePosixPath(folder, _GITHUB_TEMPLATE) for folder in _GITHUB_FOLDERS]
+    single = [path for place in places for path in texts if path.with_suffix("") == place]
+    several = [path for place in places for path in texts if path.parent == place]
+    default = several if len(several) == 1 else [path for path in several if path.stem in ("default", _GITHUB_TEMPLATE)]
+    names = [_GITLAB_TEMPLATE] if is_gitlab else map(str, [*single, *default])
+    blobs = [files[name] for name in names if name in files][:1]
+    return next((content.decode("utf-8-sig", errors="replace") for _, content in objects(git, blobs)), None)
+
+
+def for_gitlab(own: str) -> str:
+    """GitLab runs a line such as /merge as a command, and may be misled about where a code block ends."""
+    return re.sub(r"(?m)^/", " /", own.replace("\r", ""))
+
+
+def merge_request_options(title: str, body: str, base: str, *, draft: bool) -> list[str]:
+    """git allows no line break in a push option. GitLab makes one of every \\n, so a text's own is kept apart."""
+    lines = body.replace("\\n", "\\\N{WORD JOINER}n").replace("\r", "").split("\n")
+    options = ["create", f"target={base}", f"title={title}", "description=" + "\\n".join(lines), *["draft"] * draft]
+    return [f"merge_request.{one}".replace("\0", "") for one in options]
+
+
+def description(
+    store: Store, task: Task, mask: Callable[[str], str], proof: Proof | None = None, room: int = _ROOM
+) -> str:
+    """Markdown. What people and models wrote is in code blocks, so that it mentions nobody. It closes no issue."""
     parts = store.parts.descendants(task.id)
     family, originals = [*parts, task], details.originals(store, task)
     request = str(originals[0] if originals else Revision(task.title, task.body))
     ran = [f"{one.title}: {result}" for one in family for result in checks.results_of(store, one)]
     ran += [f"{one.title}: a person skipped its check" for one in family if checks.was_skipped(store, one)]
     rest = {
-        "Result": (store.runs.latest_summary(task.id) or task.result or "", _SUMMARY_CHARACTERS),
-        "Plan": ("\n".join(_step(store, one) for one in parts if one.finished), BODY_CHARACTERS // 4),
-        "Proof": (proof.line if proof else "", _SUMMARY_CHARACTERS),
-        "Checks": ("\n".join(ran) or "No check was run.", BODY_CHARACTERS // 4),
+        "Result": (store.runs.latest_summary(task.id) or task.result or "", room // 12),
+        "Plan": ("\n".join(_step(store, one) for one in parts if one.finished), room // 4),
+        "Proof": (proof.line if proof else "", room // 12),
+        "Checks": ("\n".join(ran) or "No check was run.", room // 4),
     }
-    ending = [f"## {name}\n\n{_block(mask(text), most)}" for name, (text, most) in rest.items() if text]
+    ending = [f"## {name}\n\n{code_block(mask(text), most)}" for name, (text, most) in rest.items() if text]
     ending += [f"## Cost\n\n{_cost(store, family)}", f"Triago task `{task.id}`"]
-    return "\n\n".join([f"## Request\n\n{_block(mask(request), BODY_CHARACTERS // 4)}", *ending]) + "\n"
+    return "\n\n".join([f"## Request\n\n{code_block(mask(request), room // 4)}", *ending]) + "\n"
 
 
 def _step(store: Store, task: Task) -> str:
@@ -164,8 +127,8 @@ def _cost(store: Store, family: list[Task]) -> str:
     return f"Agents: {agents}.\n\nPlanning and judging: {amount}{unpriced}. Model calls: {spent.calls}."
 
 
-def _block(text: str, most: int) -> str:
-    if len(text) > most:
+def code_block(text: str, most: int) -> str:
+    if len(text := closing_nothing(text)) > most:
         text = f"{text[:most]}\n[{len(text) - most:,} more characters are on the card]"
     # Longer runs are broken up, so that a short fence is enough whatever the text.
     return "``````text\n" + re.sub("`{5}(?=`)", "````` ", text.strip()) + "\n``````"

@@ -16,6 +16,7 @@ from orchestrator.workspaces import history
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.committing import Committer, identity
+from orchestrator.workspaces.copying import copied, is_signing
 from orchestrator.workspaces.merged import OwnChanges
 from orchestrator.workspaces.preparing import trial_of
 from orchestrator.workspaces.worktree import Worktree
@@ -71,6 +72,16 @@ def record(work: FinishedWork, **facts: Any) -> None:
     with store.transaction():
         known = store.landings.get(work.task.id, work.commit)
         store.landings.put(replace(known, **facts | {"base_branch": work.base.name}))
+
+
+def signed(work: FinishedWork, commit: str) -> str:
+    """The commit to land. If the person signs their commits, all that it brings to the base are signed copies."""
+    git = work.repository.git
+    if not is_signing(git):
+        return commit
+    pushed = [one.pushed for one in work.results.store.landings.of(work.task.id) if one.pushed != one.tip]
+    theirs = [work.base.tip, work.base.local, *git.refs("refs/remotes").values(), *filter(None, pushed)]
+    return copied(git, commit, theirs)
 
 
 def move_base(work: FinishedWork, new: str, how: str) -> None:

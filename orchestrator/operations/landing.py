@@ -15,12 +15,14 @@ from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor, Task
+from orchestrator.forges.protocols import ForgeError
 from orchestrator.landing import cleanup, finished, result
 from orchestrator.landing.finished import FinishedWork
 from orchestrator.landing.status import uncommitted_in, worktree_status
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
 from orchestrator.operations.takeover import end_takeovers
+from orchestrator.operations.taking_in import take_in_commits
 from orchestrator.planning.documents import gaps_of
 from orchestrator.runs.checking import fails_on
 from orchestrator.runs.fixing import check_is_intact
@@ -153,6 +155,9 @@ def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> lis
         tip = status.commit if status else None
         with suppress(WorkspaceError, OSError):
             _fetch_later_commits(board, store, [task])
+            # With no network the words still go to the agent, and the next push takes the commits in.
+            with suppress(WorkspaceError, ForgeError):
+                take_in_commits(board, store, task)
             if tip:
                 tip = Results.of(board, store, known := store.workspaces.of(task.id)).tip(known) or tip
         can_edit = partial(profile_can_edit, board, task)
@@ -262,7 +267,7 @@ def _merge(
         if finished.finished_work(board, store, store.tasks.get(work.task.id)).commit != work.commit:
             raise WorkspaceError("its branch has changed meanwhile. Merge again")
         confirm()
-        result.move_base(work, new, how)
+        result.move_base(work, new := result.signed(work, new), how)
         merged.commit = new
         with store.transaction():
             for one in merged.checks:

@@ -1,28 +1,52 @@
 """Pushing finished work, and opening its pull request."""
 
+import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from orchestrator.board import pulls
+from orchestrator.board import checks, pulls, reviews
 from orchestrator.board.board import Board
-from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
-from orchestrator.domain.task import Actor
-from orchestrator.forges.protocols import PullState
-from orchestrator.landing import result
-from orchestrator.landing.pull_request import Publisher, Remote, description
+from orchestrator.board.dependencies import reachable
+from orchestrator.domain.landing import Project
+from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError, titled
+from orchestrator.domain.pull import PullRequestState
+from orchestrator.domain.task import Actor, Task
+from orchestrator.forges import protocols
+from orchestrator.forges.protocols import Address, Forge, PullState, Refused
+from orchestrator.landing import finished, pull_request
+from orchestrator.landing.finished import FinishedWork
+from orchestrator.landing.pushed import PushedBranch, name_on_remote
+from orchestrator.landing.remote import NoPushOptions, Remote, RemoteUnreachable
 from orchestrator.operations.landing import Progress, check_all_is_committed, holding_finished
-from orchestrator.workspaces.outgoing import Finding, gate_for
+from orchestrator.operations.taking_in import remote_of, take_in, take_in_commits, why_not_taken_in
+from orchestrator.planning.documents import gaps_of
+from orchestrator.runs.copies import check_on
+from orchestrator.runs.proving import prove
+from orchestrator.secrecy.gate import Gate
+from orchestrator.store.store import Store
+from orchestrator.workspaces.outgoing import Finding, gate_for, secrets_added
+from orchestrator.workspaces.preparing import check_out
+
+__all__ = ["HoldsSecrets", "PullRequest", "WaitsForPrerequisite", "WasClosed", "open_pull_request", "take_in_commits"]
 
 _MOST_FINDINGS = 50
+_MERGE_REQUEST = re.compile(r"https?://[\w.:/~-]+/merge_requests/\d+\b", re.ASCII)
 
 
 @dataclass(frozen=True)
 class PullRequest:
     task_id: str
-    # None if the remote is not on GitHub, so that the branch was only pushed.
-    url: str | None
+    # None if the branch was only pushed, or if the task went back to its agent.
+    url: str | None = None
     # False if the branch had an open pull request already, which the push has updated.
-    is_new: bool
+    is_new: bool = False
+    # How many commits of other people were taken in first.
+    taken_in: int = 0
+    # Why nothing was pushed, and the task was reopened for an agent.
+    handed_over: str | None = None
+    # What a person still has to do, if the branch was only pushed.
+    left_to_do: str | None = None
 
 
 class HoldsSecrets(Conflict):
@@ -47,42 +71,233 @@ class HoldsSecrets(Conflict):
         )
 
 
+class WasClosed(Conflict):
+    def __init__(self, task: Task, url: str) -> None:
+        again = Remedy("pr", (task.id,), "--reopen", "To open it again")
+        words = ("The pull request of ", task, f" was closed, so nothing is pushed: {url}")
+        super().__init__(*words, again, code="pull_request_closed")
+
+
+class WaitsForPrerequisite(Conflict):
+    def __init__(self, task: Task, prerequisite: Task, url: str | None) -> None:
+        self.prerequisite = prerequisite
+        first = [] if url else [Remedy("pr", (prerequisite.id,), purpose="To open that one's")]
+        words = (task, " is built on ", titled(prerequisite), ". Its pull request is opened once that has landed")
+        super().__init__(*words, f": {url}" if url else ".", *first)
+
+
 def open_pull_request(
     board: Board,
     actor: Actor,
     task_id: str,
     *,
     squash: bool = False,
+    draft: bool = False,
+    reopen: bool = False,
     allow_secrets: Collection[str] = (),
     commit: str | None = None,
+    unasked: bool = False,
     progress: Progress = lambda _: None,
 ) -> PullRequest:
-    """`allow_secrets` holds the ids of findings that the person has looked at, and that are no secrets."""
+    """Pushes finished work, and opens or updates its pull request. It is safe to repeat, wherever it was stopped.
+
+    `allow_secrets` holds the ids of findings that the person has looked at, and that are no secrets.
+    `unasked` is for automation: nobody is there to type a password.
+    """
     with holding_finished(board, actor, task_id, "open a pull request for", progress, commit) as (store, work):
-        publisher = Publisher(work, Remote.of(work), board.home, gate := gate_for(board, store))
-        remote, git = publisher.remote, work.repository.git
-        changes = work.results.at(git.commit_of(remote.base_ref) or work.base.local).changes(task_id, work.commit)
-        if git.commit_of(remote.base_ref) and changes.target.landing_of(task_id, work.commit):
-            raise WorkspaceError(f"{remote.base_on} has it on {remote.base} already")
         check_all_is_committed(store, work)
-        publisher.check_base_is_published()
-        before = git.newest(git.existing(record.pushed for record in store.landings.of(task_id)))
-        # What was pushed before stays, so that no push has to be forced.
-        is_plain = not (squash or changes.why_one_commit) and all(git.is_ancestor(one, work.commit) for one in before)
-        pushed = work.commit if is_plain else result.in_one_commit(board, work, changes, publisher.title, before)
-        progress("looking for secrets")
-        if found := [one for one in publisher.secrets_in(pushed, before) if one.id not in allow_secrets]:
-            raise HoldsSecrets(task_id, found, allow_secrets)
-        progress("asking GitHub")
-        forge = publisher.forge
-        found_pull = forge.find_pull_request(publisher.branch, fork=publisher.fork) if forge else None
-        known = found_pull if found_pull and found_pull.state == PullState.OPEN else None
-        progress(f"pushing {publisher.branch} to {remote.push_to}")
-        publisher.push(pushed)
-        result.record(work, pushed=pushed)
-        if not forge:
-            return PullRequest(task_id, None, is_new=False)
-        url = (known or publisher.create(forge, description(store, work.task, gate.mask, work.proof))).url
-        with store.transaction():
-            pulls.record_push(store, task_id, url, pushed)
-        return PullRequest(task_id, url, not known)
+        try:
+            progress("asking the remote")
+            remote = remote_of(work, gate := gate_for(board, store), may_prompt=not unasked)
+            push = _Push(board, store, actor, remote, gate, progress, squash, draft, reopen, allow_secrets)
+            return push.make(work)
+        except RemoteUnreachable as error:
+            words = ("Cannot open a pull request for ", work.task, ": ", error.problem.ended())
+            raise Conflict(*words, code="remote_unreachable") from None
+
+
+@dataclass(frozen=True)
+class _Push:
+    board: Board
+    store: Store
+    actor: Actor
+    remote: Remote
+    gate: Gate
+    progress: Progress
+    squash: bool
+    draft: bool
+    reopen: bool
+    allow_secrets: Collection[str]
+
+    def make(self, work: FinishedWork) -> PullRequest:
+        task, name = work.task, name_on_remote(work, self.gate)
+        found = self._find(work, name)
+        branch, count = take_in(work, self.remote, name)
+        work = branch.work
+        self._check_may_be_opened(branch, found)
+        if fault := why_not_taken_in(work) or self._fault_of_combination(branch):
+            self._hand_over(task, fault)
+            return PullRequest(task.id, taken_in=count, handed_over=fault)
+        changes = work.results.at(branch.base).changes(task.id, work.commit)
+        commit = branch.next_commit(changes, pull_request.title_of(self.store, task, self.gate), squash=self.squash)
+        self.progress("looking for secrets")
+        secrets = secrets_added(work.repository.git, [commit, "--not", *branch.published()], self.gate)
+        if secrets := [one for one in secrets if one.id not in self.allow_secrets]:
+            raise HoldsSecrets(task.id, secrets, self.allow_secrets)
+        # A person may have sent the work back while the check ran.
+        if finished.finished_work(self.board, self.store, self.store.tasks.get(task.id)).commit != work.commit:
+            raise WorkspaceError("its branch has changed meanwhile")
+        self.progress(f"pushing {name} to {self.remote.push_name}")
+        if self.remote.forge:
+            made = self._on_github(self.remote.forge, branch, commit, found)
+        elif project := self.remote.on_gitlab(self.remote.base_on, branch.base):
+            made = self._on_gitlab(project, branch, commit)
+        else:
+            branch.push(commit)
+            made = self._only_pushed(branch)
+        if made.url:
+            with self.store.transaction():
+                pulls.record_push(self.store, task.id, made.url, commit)
+        return replace(made, taken_in=count)
+
+    def _find(self, work: FinishedWork, name: str) -> protocols.PullRequest | None:
+        """The branch's pull request on GitHub. This also finds out whether gh can work, before any push."""
+        forge, task = self.remote.forge, work.task
+        found = forge.find_pull_request(name, fork=self.remote.fork) if forge else None
+        if found and found.state == PullState.CLOSED and not self.reopen:
+            with self.store.transaction():
+                if (pull := self.store.pulls.find(task.id)) and pull.is_open and pull.number == found.number:
+                    self.store.pulls.update(pull, state=PullRequestState.CLOSED)
+            raise WasClosed(task, found.url)
+        if found and found.state == PullState.MERGED and self.store.landings.get(task.id, work.commit).pushed:
+            raise WorkspaceError(f"its pull request is merged already: {found.url}")
+        return found
+
+    def _check_may_be_opened(self, branch: PushedBranch, found: protocols.PullRequest | None) -> None:
+        work, git, remote = branch.work, branch.work.repository.git, self.remote
+        target = work.results.at(branch.base)
+        if target.landing_of(work.task.id, work.commit):
+            raise WorkspaceError(f"{remote.base_name} has it on {remote.base} already")
+        fork = git.ask("merge-base", work.commit, f"refs/heads/{work.base.name}")
+        if fork and git("rev-list", "-1", fork, "--not", "--remotes", branch.base):
+            raise WorkspaceError(f"it would also publish commits of your own {work.base.name}. Push those first")
+        # An earlier release, or a person, may have opened it with its prerequisites' work.
+        is_open = found.state == PullState.OPEN if found else bool(branch.head)
+        carried = [] if is_open else replace(work, changes=target.changes(work.task.id, work.commit)).carried
+        for other in filter(None, map(self.store.tasks.find, carried)):
+            # A plan that was given up never lands. Nor could two plans that each hold a part of the other.
+            earlier = {self.store.parts.top(one.id) for one in reachable(self.store.links.prerequisites, other)}
+            if (other.finished or not other.closed) and work.task.id not in earlier:
+                raise WaitsForPrerequisite(work.task, other, self.store.pulls.url_of(other.id))
+
+    def _fault_of_combination(self, branch: PushedBranch) -> str | None:
+        """Checks files that hold both others' commits and work that is not pushed yet, unless they have passed."""
+        board, store, work, task = self.board, self.store, branch.work, branch.work.task
+        if not work.workspace.pushed_to_merge or checks.was_skipped(store, task):
+            return None
+        files = work.repository.git.tree_of(work.commit)
+        if branch.head and files == work.repository.git.tree_of(branch.head):
+            return None
+        project = store.project.of(work.workspace) or Project(str(work.workspace.repository), work.base.name)
+        for command in checks.checks_of(store, task):
+            if (ran := store.checks.results(task.id, command=command, tree=files)) and not ran[-1].problem:
+                continue
+            checked = check_on(
+                *(board, store, board.home, replace(project, check=command), task, work.base.tip),
+                change=lambda trial: check_out(trial, work.commit),
+                progress=self.progress,
+            )
+            if not checked.last:
+                raise WorkspaceError(checked.reason)
+            checks.record(store, task, checked.last, files)
+            if not checked.passed:
+                return f"with the commits that others pushed, {checked.reason}.\n{checked.last.output}".strip()
+        prove(board, store, board.home, task)
+        return None
+
+    def _hand_over(self, task: Task, fault: str) -> None:
+        if not task.assignee:
+            assign = Remedy("assign", (task.id,), "PROFILE", "First")
+            raise Conflict(task, f" has no assignee to mend it, and is not pushed: {fault}", assign)
+        text = (
+            f"This work could not be pushed: {fault}\n\nIts next run has those commits in its folder. "
+            "Make the two work together, and keep what both sides meant."
+        )
+        with self.store.transaction():
+            reviews.request_changes(self.store, self.store.tasks.get(task.id), text, self.actor)
+
+    def _on_github(
+        self, forge: Forge, branch: PushedBranch, commit: str, found: protocols.PullRequest | None
+    ) -> PullRequest:
+        work, remote = branch.work, self.remote
+        branch.push(commit)
+        own = self._issue_line(work.task) + pull_request.description(self.store, work.task, self.gate.mask, work.proof)
+        is_open = bool(found and found.state == PullState.OPEN)
+        known = self.store.pulls.find(work.task.id)
+        if found and found.state == PullState.CLOSED and known and known.number == found.number:
+            # GitHub refuses if its branch was deleted, or if a maintainer closed it. Then a new one is opened.
+            with suppress(Refused):
+                found = forge.reopen(found.number)
+        if found and found.state == PullState.OPEN:
+            # Read again, since a person may have edited it while the check ran.
+            body = forge.pull_request(found.number).body
+            if (new := pull_request.updated(body, own)) != body:
+                with suppress(Refused):
+                    forge.describe(found.number, new)
+            return PullRequest(work.task.id, found.url, not is_open)
+        template = pull_request.template_at(work.repository.git, branch.base)
+        made = forge.open_pull_request(
+            branch.name,
+            base=remote.base,
+            title=pull_request.title_of(self.store, work.task, self.gate),
+            body=pull_request.body_of(own, forge.shared_template() if template is None else template),
+            draft=self.draft,
+            fork=remote.fork,
+        )
+        return PullRequest(work.task.id, made.url, is_new=True)
+
+    def _issue_line(self, task: Task) -> str:
+        """Only the whole of an issue's work closes it."""
+        source, parts = self.store.sources.find(task.id), self.store.parts
+        host, _, repository = ((source and source.repository) or "").partition("/")
+        if not (source and source.number and self.remote.address and host == self.remote.address.host):
+            return ""
+        where = "" if self.store.sources.issue_number(task.id, self.remote.address) else repository
+        is_whole = all(one.finished for one in parts.descendants(task.id)) and not gaps_of(self.store, task)
+        return f"{'Fixes' if is_whole else 'Part of'} {where}#{source.number}\n\n"
+
+    def _on_gitlab(self, project: Address, branch: PushedBranch, commit: str) -> PullRequest:
+        """Only the first push has options. On a later one they would undo a person's edits, or reopen a closed one."""
+        work, remote, known = branch.work, self.remote, self.store.pulls.url_of(branch.work.task.id)
+        options = []
+        if self.reopen or not (branch.head or known):
+            room = pull_request.ROOM_IN_PUSH_OPTION
+            own = pull_request.description(self.store, work.task, self.gate.mask, work.proof, room)
+            template = pull_request.template_at(work.repository.git, branch.base, is_gitlab=True) or ""
+            body = pull_request.body_of(pull_request.for_gitlab(own), self.gate.mask(template), room)
+            title = pull_request.title_of(self.store, work.task, self.gate)
+            options = pull_request.merge_request_options(title, body, remote.base, draft=self.draft)
+            if remote.base_on != remote.push_to:
+                options.append(f"merge_request.target_project={project.owner}/{project.name}")
+        try:
+            said = branch.push(commit, options)
+        except NoPushOptions:
+            said = branch.push(commit)
+        url = named[0] if (named := _MERGE_REQUEST.search(said)) else None
+        # GitLab names the branch's open merge request after every push. So if it offers to create one, none is open.
+        if not url and "merge_requests/new" not in said and not self.reopen:
+            url = known or self._merge_request_at(project, commit)
+        return PullRequest(work.task.id, url, url != known and bool(options)) if url else self._only_pushed(branch)
+
+    def _merge_request_at(self, project: Address, commit: str) -> str | None:
+        """For a push whose answer was lost."""
+        heads = self.remote.transport.find(self.remote.base_on, "refs/merge-requests/*/head")
+        number = next((ref.split("/")[2] for ref, head in heads.items() if head == commit), None)
+        return number and f"https://{project}/-/merge_requests/{number}"
+
+    def _only_pushed(self, branch: PushedBranch) -> PullRequest:
+        remote = self.remote
+        where = f"{branch.name} is pushed to {remote.push_name}"
+        return PullRequest(
+            branch.work.task.id, left_to_do=f"{where}. Ask there for it to be merged into {remote.base}."
+        )

@@ -581,6 +581,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             folder TEXT,
             snapshot TEXT)""",
         "ALTER TABLE triago_workspaces ADD COLUMN edited_by TEXT",
+        "ALTER TABLE triago_workspaces ADD COLUMN pushed_to_merge TEXT",
         f"ALTER TABLE triago_project ADD COLUMN checks_overlap {_COUNTER}",
         # It replaces triago_formats, whose rows were for every schema and for ever. A run of an older release may
         # still read that table, so it stays.

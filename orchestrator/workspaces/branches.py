@@ -106,10 +106,18 @@ class TaskBranch:
                 self._announce(conflict)
             return conflict, None
 
-    def collect(self, *, with_prerequisites: bool = True, clear_locks: bool = False, by_person: bool = False) -> str:
+    def collect(
+        self,
+        *,
+        with_prerequisites: bool = True,
+        with_pushed: bool = False,
+        clear_locks: bool = False,
+        by_person: bool = False,
+    ) -> str:
         """Commits the task's work, merges its prerequisites', and fetches the branch. Returns its tip.
 
         With `by_person`, history that was rewritten in the folder is taken as it is, since no worker has been there.
+        What others pushed to the branch is merged with the prerequisites' work, or by itself given `with_pushed`.
         """
         with self.tree.lock():
             check_has_its_git(self.tree)
@@ -117,7 +125,7 @@ class TaskBranch:
                 self.tree.clear_stale_locks()
             self._recover()
             return_to_branch(self.tree)
-            wanted = self._wanted() if with_prerequisites else []
+            wanted = self._wanted() if with_prerequisites else self._pushed() if with_pushed else []
             try:
                 changes = self._committer.commit_work()
             except WorkspaceError as error:
@@ -211,7 +219,11 @@ class TaskBranch:
                 if source.commit != store.workspaces.of(source.task_id).base_commit:
                     store.tips.add(Tip(source.commit, source.task_id))
         withdrawals = merging.withdrawals(results, task, [*heads, *(source.commit for source in work)])
-        return [*merging.base_work(self.workspace), *work, *withdrawals]
+        return [*self._pushed(), *merging.base_work(self.workspace), *work, *withdrawals]
+
+    def _pushed(self) -> list[PrerequisiteWork]:
+        commits = self.tree.repository.git.existing([self.workspace.pushed_to_merge])
+        return [PrerequisiteWork(self.task.id, "what others pushed", self.tree.branch, one) for one in commits]
 
     def _merge(
         self, wanted: list[PrerequisiteWork], *, by_person: bool = False

@@ -71,6 +71,14 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_LFS_SKIP_SMUDGE": "0",
 }
+# For when nobody is there to type a password or a passphrase. A key that an agent such as ssh-agent holds still works.
+NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS": "false",
+    "SSH_ASKPASS_REQUIRE": "force",
+    "GPG_TTY": os.devnull,
+}
 # For a folder whose config an agent may have chosen. A missing object would make git run the command that it names.
 NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "none"}
 

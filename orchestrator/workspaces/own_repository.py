@@ -32,6 +32,8 @@ _DATA = ("objects", "refs", "packed-refs", "logs", "shallow", "lfs")
 _KEYS = ("git-crypt", "crypt")
 # The settings that describe the person's own checkout.
 _OF_A_CHECKOUT = {"core.bare": "false", "core.sparsecheckout": "false", "index.sparse": "false"}
+# A worker gets no signing key. Its commits are signed when they are merged or pushed.
+_UNSIGNED = {"commit.gpgSign": "false", "tag.gpgSign": "false"}
 _NOT_COPIED = re.compile(r"core\.(worktree|repositoryformatversion)|extensions\..*|include(if\..*)?\.path")
 
 
@@ -78,7 +80,7 @@ class OwnRepository(Worktree):
         own = (
             {"core.hooksPath": str(self.git_dir / "hooks")} if hooks.is_absolute() and hooks != source / "hooks" else {}
         )
-        (draft / "config").write_bytes((self._guard / "config").read_bytes() + _as_config(own))
+        (draft / "config").write_bytes((self._guard / "config").read_bytes() + _as_config(own | _UNSIGNED))
         default_branches = (str(path.relative_to(source)) for path in source.glob("refs/remotes/*/HEAD"))
         for name in (*_KEYS, "info/exclude", "info/attributes", "shallow", *default_branches):
             _copy(source / name, draft / name)

@@ -15,3 +15,11 @@ def project(triago, inside):
     """The same as a project, whose check fails while there is a file named `broken`."""
     triago("project", "--check", "test ! -e broken || { echo it is broken; false; }")
     return inside
+
+
+@pytest.fixture
+def hub(project, github, monkeypatch):
+    """The project's repository on GitHub."""
+    monkeypatch.setattr("orchestrator.forges.gh.WRITE_PAUSE_SECONDS", 0)
+    github.repo.connect(project)
+    return github.repo

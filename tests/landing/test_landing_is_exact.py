@@ -459,7 +459,9 @@ class History:
             self.sh("git push -q origin main")
             self.pushed = self.local
         self.check_diff(work)
-        self.triago("pr", work.id, *flags)
+        if (said := self.triago("pr", work.id, *flags, status=None)).status:
+            assert "is built on" in said.err, said
+            return None
         self.published.add(work)
         return None
 
@@ -468,6 +470,8 @@ class History:
         if not (work := self.pick([one for one in works if one in self.published] or works)):
             return False
         self.open_pull_request(work)
+        if work not in self.published:
+            return None
         way, head = self.chance.choice(["merge", "squash"]), f"origin/{self.branch(work)}"
         self.note(f"{way} on the remote", work.name)
         how = f"--no-ff --no-edit {head}" if way == "merge" else f"--squash {head}; git commit -qm Squashed"

@@ -97,6 +97,7 @@ def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, git
     github.repo.connect(repository)
     task_id = bench.work(f"echo more | tee -a README {name}; git add {name}; git commit -qm Mine")
     page = visit(f"?view=review&of={task_id}")
+    page.get_by_label("Draft").check()
     button(page, "Open a pull request").click()
     button(page.locator("dialog"), "Push").click()
     if name == "test.pem":
@@ -105,4 +106,5 @@ def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, git
         button(page, "These are no secrets").click()
         button(page.locator("dialog"), "Push").click()
     expect(page.get_by_role("link", name="See the pull request")).to_have_attribute("href", f"{github.repo.url}/pull/1")
+    assert github.repo[1].draft
     assert github.repo.git("show", f"triago/{task_id}:README") == "hello\nmore"

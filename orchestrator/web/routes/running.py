@@ -145,6 +145,10 @@ class MergeEach(Body):
 class Push(Reviewed):
     squash: bool = False
     """Push one commit in place of the branch's history."""
+    draft: bool = False
+    """Open it as a draft."""
+    reopen: bool = False
+    """Open it again, if it was closed."""
     allow_secrets: list[str] = []  # noqa: RUF012
     """The ids of findings that are no secrets."""
 
@@ -231,7 +235,7 @@ def read_merge_queue(board: TheBoard) -> MergeQueue:
 async def pull_request(
     board: TheBoard, jobs: TheJobs, task_id: str, how: Push | None = None
 ) -> publishing.PullRequest | Response:
-    """Push finished work, and open a pull request through `gh`.
+    """Push finished work, and open or update its pull request.
 
     A refusal has `secrets` if the commits add any, each with its `id` and its `place`.
     """

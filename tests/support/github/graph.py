@@ -135,7 +135,11 @@ def _root(site, viewer):
         return thing
 
     def repository(owner, name, **_):
-        issues = found(site.repositories.get(f"{owner}/{name}".lower()), "a Repository").issues
+        issues = (where := found(site.repositories.get(f"{owner}/{name}".lower()), "a Repository")).issues
+
+        def templates():
+            names = (where.git("ls-tree", "-r", "--name-only", "HEAD", may_fail=True) or "").splitlines()
+            return [{"body": where.git("show", f"HEAD:{one}")} for one in names if "pull_request_t" in one.lower()]
 
         def numbered(number, is_pull):
             one = issues.get(number)
@@ -144,6 +148,7 @@ def _root(site, viewer):
         return {
             "issue": lambda number: _issue(numbered(number, False)),
             "pullRequest": lambda number: _pull(numbered(number, True), viewer),
+            "pullRequestTemplates": templates,
         }
 
     def thread(node_id):

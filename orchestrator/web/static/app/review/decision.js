@@ -14,6 +14,7 @@ const SENT_BACK = { tone: "success", title: "Sent back", text: "An agent gets yo
 export function Decision({ review }) {
   const { task, base, commit, merged_into: mergedInto } = review;
   const [squash, setSquash] = useState(localStorage.getItem("squash") === "true");
+  const [draft, setDraft] = useState(false);
   const [isSending, setSending] = useState(false);
   const [outcome, setOutcome] = useState(null);
   // Also asked for when the view opens, since a merge goes on through a reload.
@@ -31,7 +32,7 @@ export function Decision({ review }) {
     try {
       setOutcome(describe(await request("POST", taskPath(task.id, `/${verb}`), { body: { commit, ...body } })));
     } catch (error) {
-      const { fault, secrets } = error.answer ?? {};
+      const { fault, secrets, code } = error.answer ?? {};
       const found = secrets && ["Its commits add what may be secret.", ...secrets.map(({ place }) => place)].join("\n");
       setOutcome({
         tone: "danger",
@@ -39,6 +40,8 @@ export function Decision({ review }) {
         text: found ?? capital(fault ?? error.message),
         canMend: fault,
         secrets,
+        isClosed: code === "pull_request_closed",
+        asked: body,
       });
     }
     setSending(false);
@@ -66,13 +69,13 @@ export function Decision({ review }) {
         "The branch is pushed. The description has your request, the plan, the checks and the cost.",
       ])
     )
-      await push([]);
+      await push({});
   }
-  const push = (allowed) => land("pr", { squash, allow_secrets: allowed }, "There is no new pull request", published);
+  const push = (how) => land("pr", { squash, draft, ...how }, "There is no new pull request", published);
   async function pushAnyway() {
     const warning = "Whoever can read the remote will see these values, and that cannot be taken back.";
     if (await agreesToLand("Is none of these a secret?", "Push", [warning]))
-      await push(outcome.secrets.map(({ id }) => id));
+      await push({ ...outcome.asked, allow_secrets: outcome.secrets.map(({ id }) => id) });
   }
   async function requestChanges(body) {
     const sent = await act(task.id, "request-changes", { body });
@@ -90,6 +93,12 @@ export function Decision({ review }) {
       outcome?.secrets &&
       html`
         <${Button} onClick=${pushAnyway}>These are no secrets<//>
+      `
+    }
+    ${
+      outcome?.isClosed &&
+      html`
+        <${Button} onClick=${() => push({ reopen: true })}>Open it again<//>
       `
     }
     <${Button} onClick=${() => setOutcome(null)}>Dismiss<//>
@@ -162,6 +171,13 @@ export function Decision({ review }) {
             >
               ${pullAction}
             <//>
+            ${
+              review.has_remote &&
+              !review.pull_request &&
+              html`
+                <${Checkbox} checked=${draft} onToggle=${setDraft}>Draft<//>
+              `
+            }
             <${Checkbox}
               checked=${squash}
               onToggle=${(value) => (setSquash(value), localStorage.setItem("squash", value))}
@@ -192,8 +208,8 @@ function merged({ base, handed_over: fault, kept, checks, notes }) {
   };
 }
 
-const published = ({ url, is_new: isNew }) => ({
-  tone: "success",
-  title: isNew ? "The pull request is open" : "The pull request is updated",
-  text: url,
-});
+function published({ url, is_new: isNew, handed_over: fault, left_to_do: left }) {
+  if (fault) return { tone: "warning", title: "An agent will mend it", text: `Nothing is pushed, because ${fault}` };
+  if (left) return { tone: "success", title: "The branch is pushed", text: left };
+  return { tone: "success", title: isNew ? "The pull request is open" : "The pull request is updated", text: url };
+}
