@@ -94,7 +94,7 @@ def test_spent_credit_pauses_the_profile(triago, llm, name, team):
     task_id = triago.create("A task", "--assignee", "backend", "--max-retries", "1")
     until(lambda: triago("dispatch") and ended_runs(triago, task_id), 120)
     assert (triago.status(task_id), ended_runs(triago, task_id)) == ("ready", ["rate_limited"])
-    assert "credit balance is too low" in triago("status").out.lower()
+    assert "credit balance is too low" in " ".join(triago("status").out.lower().split())
 
 
 @pytest.mark.parametrize("name", FOUR)

@@ -8,6 +8,8 @@ from itertools import count
 
 import pytest
 
+from orchestrator.board import polls
+from orchestrator.board.board import Board
 from orchestrator.home import PYTHON, Home
 from orchestrator.notify.notifier import Notifier
 from orchestrator.views.news import news_of
@@ -186,3 +188,26 @@ def test_the_gateways_relay_carries_the_news(triago, team):
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as relay:
         assert task_id in json.loads(relay.stdout.readline())["text"]
         relay.communicate(b"true\n")
+
+
+def test_a_failing_sync_is_told_once_however_its_error_changes(triago, repository, monkeypatch, hook, inbox, deliver):
+    monkeypatch.chdir(repository)
+    triago("project", "--check", "true"), hook()
+    for failures, problem in enumerate(["HTTP 502", "HTTP 502", "the connection was refused"], 3):
+        polls.record(Board.locate(Home.locate()), "the sync", polls.PollState(0, failures, time.time(), problem))
+        deliver()
+    (message,) = inbox.messages
+    assert "the sync" in message and "HTTP 502" in message
+
+
+def test_automation_tells_what_it_landed_and_what_it_leaves_to_you(
+    triago, repository, bench, monkeypatch, hook, inbox, deliver
+):
+    monkeypatch.chdir(repository)
+    triago("project", "--check", "true"), hook()
+    earlier = bench.work("touch a")
+    triago("project", "--land", "merge")
+    stacked, apart = bench.work("touch b", "--parent", earlier), bench.work("touch c")
+    deliver(), triago("dispatch", "--max", "0"), deliver(), deliver()
+    assert [len(inbox.saying(task_id)) for task_id in (stacked, apart)] == [1, 1]
+    assert inbox.saying("Needs you", stacked, "not merged by itself") and inbox.saying("Landed", apart)
