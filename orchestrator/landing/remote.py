@@ -64,7 +64,7 @@ class Transport:
             done = subprocess.run(
                 ["git", *words],
                 cwd=self.repository.path,
-                env=variables | {"LANGUAGE": "en"} | ({} if self.may_prompt else NO_PROMPTS),
+                env={**variables, "LANGUAGE": "en", **({} if self.may_prompt else NO_PROMPTS)},
                 input=b"",
                 capture_output=True,
                 timeout=_TIMEOUT_SECONDS,

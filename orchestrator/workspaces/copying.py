@@ -5,6 +5,7 @@ Agents' commits are unsigned, since no agent gets the key. So they are signed as
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.workspaces.git import Git, as_utf8
@@ -13,6 +14,12 @@ from orchestrator.workspaces.tracked import objects
 
 def is_signing(git: Git) -> bool:
     return git.ask("config", "--type=bool", "commit.gpgSign") == "true"
+
+
+def key_file(git: Git) -> Path | None:
+    """The private key, if the person signs with one in a file. git also takes the name of its public half."""
+    name = git.ask("config", "--type=path", "user.signingKey") or ""
+    return path if os.path.isfile(path := git.folder / name.removesuffix(".pub")) else None  # noqa: PTH113
 
 
 def copied(
@@ -30,6 +37,7 @@ def copied(
     """
     copies, signs = dict(replaced or {}), is_signing(git)
     commits = git.commits([tip], [*without, *copies], "--reverse")
+    has_identity = bool(git.ask("var", "GIT_COMMITTER_IDENT"))
     # The commits themselves are sent, whatever `git replace` shows in their place.
     for commit, content in objects(git.with_variables(GIT_NO_REPLACE_OBJECTS="1"), commits):
         head, _, body = content.partition(b"\n\n")
@@ -38,7 +46,10 @@ def copied(
         new_parents = list(dict.fromkeys(copies.get(one, one) for one in parents))
         new_message = reword(message := _decoded(body, facts.get("encoding", "utf-8")))
         if signs or (new_parents, new_message) != (parents, message):
-            copies[commit] = _commit(git, facts["tree"], new_parents, new_message, facts["author"], signs=signs)
+            # The person is the committer, since a forge looks for the key in the committer's account.
+            people = _variables("AUTHOR", facts["author"])
+            people |= {} if has_identity else _variables("COMMITTER", facts["committer"])
+            copies[commit] = _commit(git.with_variables(**people), facts["tree"], new_parents, new_message, signs=signs)
     return copies.get(tip, tip)
 
 
@@ -49,16 +60,16 @@ def _decoded(message: bytes, encoding: str) -> str:
         return message.decode(errors="replace")
 
 
-def _commit(git: Git, files: str, parents: list[str], message: str, author: str, *, signs: bool) -> str:
-    """The person is its committer, since a forge looks for the key in the committer's account."""
-    name, _, rest = author.partition(" <")
+def _variables(role: str, line: str) -> dict[str, str]:
+    name, _, rest = line.partition(" <")
     address, _, date = rest.partition("> ")
-    variables = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": address, "GIT_AUTHOR_DATE": f"@{date}"}
-    if not git.ask("var", "GIT_COMMITTER_IDENT"):
-        variables |= {"GIT_COMMITTER_NAME": name, "GIT_COMMITTER_EMAIL": address}
+    return {f"GIT_{role}_NAME": name, f"GIT_{role}_EMAIL": address, f"GIT_{role}_DATE": f"@{date}"}
+
+
+def _commit(git: Git, files: str, parents: list[str], message: str, *, signs: bool) -> str:
     options = ["--gpg-sign" if signs else "--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
     try:
-        return git.with_variables(**variables)("commit-tree", *options, files, stdin=as_utf8(message))
+        return git("commit-tree", *options, files, stdin=as_utf8(message))
     except WorkspaceError as error:
         if not signs:
             raise
