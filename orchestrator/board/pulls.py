@@ -12,6 +12,8 @@ from orchestrator.store.store import Store
 
 STALLED_EVENT, CLOSED_EVENT = "pull_request_stalled", "pull_request_closed"
 TRIAGO = Actor("triago")
+# Feedback by its kind and item, each with its thread.
+Items = Mapping[tuple[str, str], str | None]
 
 
 def record_push(store: Store, task_id: str, url: str, commit: str) -> Pull:
@@ -24,6 +26,11 @@ def record_push(store: Store, task_id: str, url: str, commit: str) -> Pull:
         note(store, task_id, "pull_request", f"Its pull request is {_without_scheme(url)}")
         return pull
     state = State.ANSWERING if pull.round_from else State.OPEN
+    if pull.state == State.STALLED and not pull.round_from:
+        if commit == pull.head:
+            return pull
+        # The person has dealt with what it stalled on.
+        store.pulls.close_unanswered(task_id)
     # If the last commit had checks, then this one's are on their way.
     checks = pull.checks if commit == pull.head else pull.checks and "pending"
     return store.pulls.update(pull, url=url, state=state, head=commit, checks=checks, heard_outsider=False, reason="")
@@ -43,7 +50,7 @@ def is_left_alone(store: Store, task: Task) -> bool:
 def begin_round(
     store: Store,
     pull: Pull,
-    items: Mapping[tuple[str, str], str | None],
+    items: Items,
     words: str,
     outsiders_texts: Iterable[tuple[Author, str]],
     can_edit: Callable[[str], bool],
@@ -58,11 +65,16 @@ def begin_round(
     for author, text in outsiders_texts:
         for task in sent:
             store.comments.add(task.id, author.name, text, author.role)
-    for (kind, item), thread in items.items():
-        store.pulls.put_feedback(Feedback(pull.task_id, kind, item, number, thread))
+    store.pulls.forget_unanswered(pull.task_id)
+    _record_feedback(store, pull, items, number)
     facts = {"rounds": number, "round_from": tip, "heard_outsider": heard_outsider or pull.heard_outsider}
     store.pulls.update(pull, state=State.FIXING, reason=about, **facts)
     store.events.add(pull.task_id, "pull_request_round", {"round": number, "about": about})
+
+
+def _record_feedback(store: Store, pull: Pull, items: Items, round_number: int) -> None:
+    for (kind, item), thread in items.items():
+        store.pulls.put_feedback(Feedback(pull.task_id, kind, item, round_number, thread))
 
 
 def end_round(store: Store, pull: Pull) -> None:
@@ -71,7 +83,10 @@ def end_round(store: Store, pull: Pull) -> None:
     store.pulls.update(pull, state=State.OPEN, round_from=None, heard_outsider=False, reason="")
 
 
-def stall(store: Store, pull: Pull, reason: str) -> None:
+def stall(store: Store, pull: Pull, reason: str, items: Items | None = None) -> None:
+    """`items` is the feedback that gets no round. It is recorded, so that only new feedback has one tried again."""
+    given = {(one.kind, one.item) for one in store.pulls.feedback(pull.task_id)}
+    _record_feedback(store, pull, {key: thread for key, thread in (items or {}).items() if key not in given}, 0)
     if (pull.state, pull.reason) != (State.STALLED, reason):
         store.pulls.update(pull, state=State.STALLED, reason=reason)
         store.events.add(pull.task_id, STALLED_EVENT, {"reason": reason})

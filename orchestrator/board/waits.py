@@ -142,28 +142,33 @@ def _needs_what_is_open(s: Situation, task: Task) -> Wait | None:
     return _wait(Kind.TAKEN_OVER, *pieces, _do("resume", other, "", "To hand that back"), card_id=other.id)
 
 
+PULL_WAITS = (Kind.PULL_STALLED, Kind.PULL_CLOSED, Kind.FIX_TO_PUSH)
+
+
 def _pull_request(s: Situation, task: Task) -> Wait | None:
     if not (pull := s.store.pulls.find(task.id)):
         return None
     known, name = s.store.workspaces.of(task.id), f"its pull request {pull.url}"
     # A person may have merged it here instead.
-    if s.store.landings.get(task.id, str(known.head_commit)).state == LandingState.MERGED:
+    if (landing := s.store.landings.get(task.id, str(known.head_commit))).state == LandingState.MERGED:
         return None
     if pull.state == PullRequestState.CLOSED:
-        steps = _do("pr", task, "--reopen", "To open it again"), _do("archive", task, "", "To give the work up")
-        return _wait(Kind.PULL_CLOSED, f"{name} was closed without being merged", *steps, since=pull.since)
-    if pull.state == PullRequestState.STALLED:
-        retry = [_do("retry", task, "", f"To allow {MOST_ROUNDS} more rounds")] * may_run_again(s.store, task)
-        answer = [_do("pr", task, "", "To answer the reviewers as it is")] * bool(pull.round_from)
-        steps = *retry, _do("request-changes", task, "WORDS", "To tell its agent what to do"), *answer
-        return _wait(Kind.PULL_STALLED, f"{name} has stalled: {pull.reason}", *steps, since=pull.since)
-    # Under `--land pr`, the merge queue says whether the push is left to a person.
-    is_by_hand = not (project := s.store.project.of(known)) or project.land != Land.PR
-    if pull.state == PullRequestState.FIXING and is_by_hand and known.head_commit != pull.round_from:
-        steps = _do("pr", task, "", "To push it, and answer the reviewers"), _do("diff", task, "", _READ)
-        sentence = f"{name} had {pull.reason}, and the fix is not pushed yet"
-        return _wait(Kind.FIX_TO_PUSH, sentence, *steps, since=task.completed_at)
-    return None
+        ends = _do("pr", task, "--reopen", "To open it again"), _do("archive", task, "", "To give the work up")
+        return _wait(Kind.PULL_CLOSED, f"{name} was closed without being merged", *ends, since=pull.since)
+    is_stalled, project = pull.state == PullRequestState.STALLED, s.store.project.of(known)
+    # Under `--land pr`, the merge queue says whether the push of a round's fix is left to a person.
+    is_by_hand = is_stalled or (pull.state == PullRequestState.FIXING and not (project and project.land == Land.PR))
+    is_behind = not landing.pushed and any(one.pushed for one in s.store.landings.of(task.id))
+    if is_by_hand and is_behind and known.head_commit != pull.round_from:
+        push = _do("pr", task, "", "To push it, and answer the reviewers"), _do("diff", task, "", _READ)
+        sentence = f"{name} had {'stalled' if is_stalled else pull.reason}, and the fix is not pushed yet"
+        return _wait(Kind.FIX_TO_PUSH, sentence, *push, since=task.completed_at)
+    if not is_stalled:
+        return None
+    steps = [_do("retry", task, "", f"To allow {MOST_ROUNDS} more rounds")] * may_run_again(s.store, task)
+    steps += [_do("request-changes", task, "WORDS", "To tell its agent what to do")]
+    steps += [_do("pr", task, "", "To answer the reviewers as it is")] * bool(pull.round_from)
+    return _wait(Kind.PULL_STALLED, f"{name} has stalled: {pull.reason}", *steps, since=pull.since)
 
 
 def _real(named: str | None) -> str | None:
@@ -537,7 +542,7 @@ _CLOSED = (Status.DONE, Status.ARCHIVED)
 # A person is told the first wait. So the task's own come first, then the home's, and last those that pass soon.
 RULES = (
     Rule(_taken_over, (Kind.TAKEN_OVER,), tuple(Status), binds_all=True),
-    Rule(_pull_request, (Kind.PULL_STALLED, Kind.PULL_CLOSED, Kind.FIX_TO_PUSH), (Status.DONE,)),
+    Rule(_pull_request, PULL_WAITS, (Status.DONE,)),
     Rule(_worker_ended, (Kind.WORKER_ENDED,), (Status.RUNNING,)),
     Rule(_own_proposal, (Kind.PROPOSAL,), binds_all=True),
     Rule(_blocked, (Kind.GAVE_UP, Kind.ASKED, Kind.BLOCKED, Kind.REVIEW), (Status.BLOCKED,)),

@@ -111,6 +111,7 @@ class Feedback:
     # A FeedbackKind, and what tells it from all others of its kind.
     kind: str
     item: str
+    # 0 if the pull request stalled on it, so that no agent has seen it.
     round_number: int
     # For a comment, the thread in which it is answered.
     thread: str | None = None

@@ -13,8 +13,9 @@ from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError, titled
 from orchestrator.domain.pull import PullRequestState
 from orchestrator.domain.task import Actor, Task
 from orchestrator.forges import protocols
-from orchestrator.forges.protocols import Address, Forge, PullState, Refused
+from orchestrator.forges.protocols import Address, Forge, ForgeError, PullState, Refused
 from orchestrator.landing import finished, pull_request
+from orchestrator.landing.answering import answer_reviewers
 from orchestrator.landing.finished import FinishedWork
 from orchestrator.landing.pushed import PushedBranch, name_on_remote
 from orchestrator.landing.remote import NoPushOptions, Remote, RemoteUnreachable
@@ -158,6 +159,10 @@ class _Push:
         if made.url:
             with self.store.transaction():
                 pulls.record_push(self.store, task.id, made.url, commit)
+        if self.remote.forge:
+            # The push stands. The next poll gives any answer that is left.
+            with suppress(ForgeError):
+                answer_reviewers(self.board, self.store, self.remote.forge, task.id, self.gate.mask)
         return replace(made, taken_in=count)
 
     def _find(self, work: FinishedWork, name: str) -> protocols.PullRequest | None:

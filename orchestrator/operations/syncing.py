@@ -9,12 +9,13 @@ from orchestrator.board.board import Board
 from orchestrator.dispatch.polling import Hubs, Poll, Visit, run_now
 from orchestrator.domain.problem import Conflict, Problem, Remedy, TriagoError
 from orchestrator.domain.task import Actor
+from orchestrator.operations.carrying import CARRYING
 from orchestrator.operations.following import ASSESSING, READING
 from orchestrator.operations.permissions import require_person
 from orchestrator.operations.projects import project_of
 
 # `sync` does them in this order.
-POLLS: tuple[Poll, ...] = (READING, ASSESSING)
+POLLS: tuple[Poll, ...] = (CARRYING, READING, ASSESSING)
 
 
 @dataclass
@@ -34,9 +35,10 @@ def sync(
     require_person(actor, "sync")
     project = project_of(board)
     wanted = [poll for poll in POLLS if project and poll.is_wanted(project) and not poll.is_daemons]
+    wanted = [poll for poll in wanted if poll.has_work(board)]
     if not (project and wanted):
         follow = Remedy("project", rest="--tracker github", purpose="In its repository, run")
-        raise Conflict(f"The board {board.slug} follows no tracker.", follow)
+        raise Conflict(f"The board {board.slug} follows no tracker, and has no open pull request.", follow)
     done = Synced()
     visit = Visit(board, project, actor, Hubs(board), done.news.append, progress, thorough, done.facts)
     for poll in wanted:

@@ -14,11 +14,12 @@ from orchestrator.board.automation import halt, paused_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.board.situation import Situation, no_dispatcher
-from orchestrator.board.waits import first_wait
-from orchestrator.domain.landing import Land
+from orchestrator.board.waits import PULL_WAITS, first_wait
+from orchestrator.domain.landing import Land, LandingState
 from orchestrator.domain.merge_queue import UNMERGEABLE, Standing
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.proof import Proof
+from orchestrator.domain.pull import Pull, PullRequestState
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import NeedKind, WaitKind
 from orchestrator.home import DEFAULT_BOARD, Home
@@ -159,8 +160,17 @@ class _Section:
             needs[task.id] = replace(line, kind="behind")
         # Work that a person has open is listed under Needs you, until they hand it back.
         for task in (one for one in unmerged.tasks if not store.takeovers.find(one.id)):
-            proof = unmerged.proofs.get(task.id)
+            proof, pull = unmerged.proofs.get(task.id), store.pulls.find(task.id)
+            if task.id in needs and needs[task.id].code in PULL_WAITS:
+                needs[task.id] = replace(needs[task.id], proof=proof)
+                continue
             landing = standing(unmerged.results[task.id], task)
+            # The daemon sends a pull request's conflict to its agent by itself.
+            is_carried = pull and pull.number and landing and landing.code == "pull_request"
+            if pull and (is_carried or not pull.is_open):
+                line = replace(self._with_pull(task, pull), proof=proof, kind="merge")
+                report.ready_to_merge.append(self._placed(line))
+                continue
             if landing and landing.code in ("pull_request", "pushed"):
                 # Automation has no more to do with it.
                 landing = None
@@ -178,12 +188,22 @@ class _Section:
                 line = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
                 needs[task.id] = replace(line, proof=proof, kind="unmergeable")
                 continue
-            known, pull = store.workspaces.of(task.id), store.pulls.url_of(task.id)
-            detail = f"Its pull request is {pull}" if pull else str(known.branch)
+            known = store.workspaces.of(task.id)
             verb = "merge" if known.separate_base_branch else "diff"
-            line = replace(self._finished(task, detail, verb), proof=proof)
-            report.ready_to_merge.append(self._placed(replace(line, kind="merge")))
+            line = self._with_pull(task, pull) if pull else self._finished(task, str(known.branch), verb)
+            report.ready_to_merge.append(self._placed(replace(line, proof=proof, kind="merge")))
         return unmerged.gaps
+
+    def _with_pull(self, task: Task, pull: Pull) -> Line:
+        known, landings = self.store.workspaces.of(task.id), self.store.landings
+        own = landings.get(task.id, str(known.head_commit))
+        if pull.state == PullRequestState.MERGED and own.state == LandingState.MERGED:
+            return self._finished(task, f"{pull.url} is merged, but your {known.base_branch} lacks it. Pull", "show")
+        if pull.state == PullRequestState.MERGED:
+            return self._finished(task, f"It has changes that were not merged with {pull.url}", "pr")
+        if not own.pushed and any(one.pushed for one in landings.of(task.id)):
+            return self._finished(task, f"Its latest changes are not in {pull.url} yet", "pr")
+        return self._finished(task, f"Its pull request is {pull.url} ({pull.standing})", "show")
 
     def _landing(self, task: Task, landing: Standing) -> Line:
         step, detail = landing.remedy, landing.reason
