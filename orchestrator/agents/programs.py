@@ -20,6 +20,7 @@ from orchestrator.agents.reading import Reader, Record, Trouble
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.providers import CallUsage
 from orchestrator.sandbox.policy import Policy
+from profiles.profile import Profile
 
 # The variables with which a program signs in to a cloud. It uses them only if its own settings choose that cloud.
 CLOUD_LOGIN = r"AWS_\w+|GOOGLE_APPLICATION_CREDENTIALS"
@@ -297,6 +298,17 @@ class NoReply(Exception):
     usage: CallUsage | None = None
     is_refusal: bool = False
     remedies: tuple[Remedy, ...] = ()
+
+
+def wants_sandbox(profile: Profile) -> bool:
+    """Whether the profile asks for the sandbox, or runs a program that has it by default."""
+    confinement = confinement_of(profile)
+    return confinement is not None and (confinement.by_default if profile.sandbox is None else profile.sandbox)
+
+
+def confinement_of(profile: Profile) -> Confinement | None:
+    program = agents.in_lane(agents.COMMAND if profile.command else profile.agent or agents.HOST)
+    return program.confinement if program else None
 
 
 def start_of_run(lane: str, environ: Mapping[str, str], workspace: Path, resume: str | None = None) -> dict[str, Any]:

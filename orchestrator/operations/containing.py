@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrator.agents import MODEL
+from orchestrator.agents.programs import wants_sandbox
 from orchestrator.board import holds
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask
@@ -61,7 +62,7 @@ def _unconfined(board: Board) -> frozenset[str]:
         if offer.lane and offer.lane not in without_tools and not offer.is_sandboxed
     }
     for profile in home.roster.all():
-        if (profile.command or profile.agent != MODEL) and not confinement.is_meant_for(profile):
+        if (profile.command or profile.agent != MODEL) and not wants_sandbox(profile):
             lane = lane_of(home, profile.name)
             names |= {profile.name} if isinstance(lane, Lane) or not lane.lacks_agent else set()
     return frozenset(names)

@@ -13,6 +13,7 @@ from decomposer.routing import look_alikes
 from orchestrator import config
 from orchestrator.agents import MODEL, offer_logins
 from orchestrator.agents.hermes_installation import is_launcher, real_hermes
+from orchestrator.agents.programs import wants_sandbox
 from orchestrator.board import automation
 from orchestrator.board.automation import current_pause, paused_profiles
 from orchestrator.board.board import Board
@@ -265,7 +266,7 @@ def _own_lanes(home: Home) -> Iterator[Finding]:
 
 def _sandbox(home: Home) -> Iterator[Finding]:
     """Tries the sandbox, if some profile is meant to have it."""
-    if not (names := ", ".join(profile.name for profile in home.roster.all() if confinement.is_meant_for(profile))):
+    if not (names := ", ".join(profile.name for profile in home.roster.all() if wants_sandbox(profile))):
         return
     if not (settings := config.sandbox_of(home)).enabled:
         yield Finding("sandbox", "warning", f"off, so not confined: {names}. {Remedy('sandbox', rest='--on').advice}")

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from decomposer.plan import Plan
+from orchestrator.agents.programs import wants_sandbox
 from orchestrator.board.automation import note_use_by_hand
 from orchestrator.board.board import Board
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, HOLDS, waits_of
 from orchestrator.config import KanbanSettings
+from orchestrator.domain.landing import Land
 from orchestrator.domain.plan import Call
 from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.llm.endpoint import Endpoint
@@ -90,9 +92,24 @@ class Automation(Asker):
         return waits_of(Situation(self.board, store), store.tasks.get(task_id), _OBEYED)
 
     def _distrust(self, store: Store, task_id: str, plan: Plan) -> str:
-        if store.imports.has(task_id):
-            return "it is an automatic plan for an imported card"
+        if store.imports.has(task_id) and (reason := self._distrust_import(store, task_id, plan)):
+            return reason
         if kind := self.endpoint.weak_kind:
             return f"it is an automatic plan by {kind}"
         unassessed = "it is an automatic plan, and the model did not say whether each step can be taken back"
         return "" if plan.is_risk_assessed else unassessed
+
+    def _distrust_import(self, store: Store, task_id: str, plan: Plan) -> str:
+        """A person who releases a card in a project that lands work by itself has asked for it to go on unattended.
+
+        Its text may still have steered the plan, so that must not hand it to a new profile that has no sandbox.
+        """
+        reason = "it is an automatic plan for an imported card"
+        project = store.project.of(store.workspaces.of(task_id))
+        if not (project and project.land != Land.MANUAL and store.cards.of(task_id).is_released):
+            return reason
+        roster = self.board.home.roster
+        for name in sorted({one.assignee or "" for one in plan.tasks} - {store.tasks.get(task_id).assignee, ""}):
+            if not (roster.find(name) and wants_sandbox(roster.get(name))):
+                return f"{reason}, and {name} has no sandbox"
+        return ""

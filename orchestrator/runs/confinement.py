@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import agents, processes
-from orchestrator.agents.programs import Confinement, has_flag
+from orchestrator.agents.programs import Confinement, confinement_of, has_flag, wants_sandbox
 from orchestrator.board.board import Board
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.waits import is_kept_offline, would_have_network
@@ -51,31 +51,20 @@ _USER_NAMESPACES = (
 )
 
 
-def is_meant_for(profile: Profile) -> bool:
-    """Whether the profile asks for the sandbox, or runs a program that has it by default."""
-    confinement = _confinement_of(profile)
-    return confinement is not None and (confinement.by_default if profile.sandbox is None else profile.sandbox)
-
-
-def _confinement_of(profile: Profile) -> Confinement | None:
-    program = agents.in_lane(agents.COMMAND if profile.command else profile.agent or agents.HOST)
-    return program.confinement if program else None
-
-
 def _confinements() -> list[Confinement]:
     return [agents.named(name).confinement for name in agents.PROGRAMS]
 
 
 def is_sandboxed(home: Home, profile: str) -> bool:
     """Whether the profile's workers, and the commands that run on their files, are confined on this machine."""
-    is_meant = bool(home.roster.find(profile)) and is_meant_for(home.roster.get(profile))
+    is_meant = bool(home.roster.find(profile)) and wants_sandbox(home.roster.get(profile))
     return is_meant and sandbox_of(home).enabled and obstacle() is None
 
 
 def why_not_as_asked(home: Home, name: str) -> Problem | None:
     """Why a profile cannot have the sandbox that it asks for, if it has no list of allowed commands to fall back on."""
     profile = home.roster.get(name) if home.roster.find(name) else None
-    confinement = profile and profile.sandbox and _confinement_of(profile)
+    confinement = profile and profile.sandbox and confinement_of(profile)
     if not confinement or confinement.allow_list or not sandbox_of(home).enabled or not (problem := obstacle()):
         return None
     off = Remedy("profile set", rest=f"{name} --no-sandbox", purpose="To run it with all your rights")
@@ -85,7 +74,7 @@ def why_not_as_asked(home: Home, name: str) -> Problem | None:
 def network_gap(home: Home, name: str) -> str:
     """Why the profile's workers would have the whole network. Empty if they would not, or if no sandbox is meant."""
     profile = home.roster.get(name) if home.roster.find(name) else None
-    confinement = profile and _confinement_of(profile)
+    confinement = profile and confinement_of(profile)
     if not (profile and confinement and (confinement.by_default or profile.sandbox)):
         return ""
     if profile.sandbox is False or not sandbox_of(home).enabled:
@@ -172,7 +161,7 @@ def _of_submodules(git_dir: Path) -> Iterator[Path]:
 
 def _make_settings_folders(profile: Profile, folder: Path) -> None:
     """Only what exists can be made read-only. git does not see an empty folder."""
-    own = _confinement_of(profile)
+    own = confinement_of(profile)
     for name in own.settings if own else ():
         if name.endswith("/"):
             with suppress(OSError):

@@ -9,6 +9,9 @@ import threading
 
 import pytest
 
+from orchestrator.board.board import Board
+from orchestrator.home import Home
+from tests.support.git import sh
 from tests.support.replies import PLAN, SPEC, plan, said, task
 from tests.support.workers import until
 
@@ -164,6 +167,36 @@ def test_an_automatic_plan_for_an_imported_card_waits(triago, crew, model):
     triago.sql("INSERT INTO triago_imports (task_id, origin) VALUES (?, 'x')", card)
     crew.dispatch()
     assert "imported card" in triago.show(card)["not_running"]
+
+
+@pytest.mark.parametrize(
+    ("land", "is_released", "reply", "waits_because"),
+    [
+        ("pr", True, plan(task("a"), task("b")), None),
+        ("merge", True, plan(task("a", "writer")), None),
+        ("manual", True, plan(task("a")), "imported card"),
+        ("pr", False, plan(task("a")), "imported card"),
+        ("pr", True, plan(task("a"), task("b", "frontend")), "frontend has no sandbox"),
+        ("pr", True, RISKY, "cannot be taken back"),
+    ],
+)
+def test_a_released_import_is_planned_unattended_where_work_lands_by_itself(
+    triago, crew, model, repository, monkeypatch, land, is_released, reply, waits_because
+):
+    monkeypatch.chdir(repository)
+    sh(repository, "git remote add origin ../remote")
+    triago("project", "--check", "true", "--land", land)
+    triago("config", "set", "kanban.max_spawn", "0")
+    triago("profile", "set", "backend", "--agent", "claude")
+    card = triago.card("Export", "--assignee", "writer", *["--hold"] * is_released)
+    with Board.locate(Home.locate()).write() as store, store.transaction():
+        store.imports.add(card, "x")
+    if is_released:
+        triago("release", card)
+    model.says(reply)
+    crew.dispatch()
+    assert (triago.status(card) == "triage") == bool(waits_because)
+    assert not waits_because or waits_because in triago.show(card)["not_running"]
 
 
 def test_questions_end_after_two_rounds(triago, model):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator import agents
-from orchestrator.agents.programs import Job
-from orchestrator.runs.confinement import is_meant_for, policy_for
+from orchestrator.agents.programs import Job, wants_sandbox
+from orchestrator.runs.confinement import policy_for
 from orchestrator.sandbox.policy import Policy
 
 
@@ -72,9 +72,9 @@ def test_a_worker_cannot_change_the_sandbox(triago, team, monkeypatch):
 
 def test_a_command_is_sandboxed_only_if_its_profile_asks(triago, team, board):
     triago("profile", "set", "backend", "--command", "true")
-    assert not is_meant_for(board.home.roster.get("backend"))
+    assert not wants_sandbox(board.home.roster.get("backend"))
     triago("profile", "set", "backend", "--sandbox")
-    assert is_meant_for(board.home.roster.get("backend"))
+    assert wants_sandbox(board.home.roster.get("backend"))
     (team / "profiles/backend/profile.yaml").write_text("sandbox: strict\n")
     assert "true or false" in triago("profile", "show", "backend", "--json").json["problem"]
 
