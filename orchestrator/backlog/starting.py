@@ -10,6 +10,7 @@ from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import ConfigError
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import WaitKind
+from orchestrator.planning.documents import is_document
 from orchestrator.store.plans import StoredAssessment
 
 # A pause keeps the task from running, and need not keep it in triage.
@@ -58,7 +59,7 @@ def _why_planned(situation: Situation, task: Task, stored: StoredAssessment, fou
         "its assessment does not say that it can be taken back": found.risk != "none",
         "it has changed since it was assessed": changes_since(store, task, stored),
         "it has no assignee": not task.assignee,
-        "it is a document": store.cards.of(task.id).document,
+        "it is a document": is_document(store, task),
         "you asked to see its plan": store.planning.of(task.id).wants_preview,
     }
     return next((reason for reason, holds in reasons.items() if holds), None) or _why_config_forbids(situation)

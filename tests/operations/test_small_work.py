@@ -181,3 +181,12 @@ def test_a_tasks_own_long_title_stays_and_its_commit_gets_a_short_one(triago, pr
     assert triago.task(made)["title"] == IDEA
     subject = sh(project, f"git log -1 --format=%s {triago.task(made)['branch_name']}")
     assert subject == "Let customers export their invoices as CSV"
+
+
+def test_a_pasted_document_never_starts_unplanned(triago, model):
+    body = "# Footer\n\n## Requirements\n\n" + "".join(f"- FR-{n}: The footer must show line {n}.\n" for n in range(30))
+    card = triago.card("Typo in the footer", "--body", body, "--hold")
+    model.says(opinions(Typo=SMALL))
+    triago("triage", card), triago("triage", "--accept", card)
+    assert "it is a document" in triago("release", card).out
+    assert triago.status(card) == "triage"
