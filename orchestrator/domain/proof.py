@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
-# The most runs of the check that one proof may take.
-PROOF_RUNS = 2
+# The most runs of the check that one proof may take: one for each answer, and one on the base alone.
+PROOF_RUNS = 3
 _MOST_NAMED = 5
 
 

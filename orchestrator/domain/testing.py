@@ -17,7 +17,8 @@ _PATTERNS = (
 )
 _TEST_PATH = re.compile("|".join(_PATTERNS))
 _STEERING_PATH = re.compile(
-    r"(^|/)(conftest\.py|pytest\.ini|(jest|vitest)\.config\.\w+|\.mocharc\.\w+|\.rspec|phpunit\.xml(\.dist)?)$"
+    r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|(jest|vitest|karma|playwright|ava)\.(conf|config|setup)\.\w+"
+    r"|\.mocharc(\.\w+)?|\.rspec|phpunit\.xml(\.dist)?|nextest\.toml)$"
 )
 
 

@@ -9,7 +9,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.completion import Report
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import WorkspaceError
-from orchestrator.domain.proof import PROOF_RUNS, Answer, Finding, Proof, ProofRecord, TreeCheck
+from orchestrator.domain.proof import Answer, Finding, Proof, ProofRecord, TreeCheck
 from orchestrator.domain.run import RunOutcome, TimedOut
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
@@ -106,8 +106,6 @@ class _Trials:
     # Whether exactly these files are known to pass the check.
     has_passed: bool
     before_run: Callable[[], None]
-    # The sets of files whose results were asked for, whether or not they were on record.
-    asked: int = 0
 
     def base_tests(self) -> Finding:
         if self.has_passed and self.changes.only_adds_files:
@@ -127,21 +125,17 @@ class _Trials:
         if found.answer != Answer.NO:
             return Finding(Answer.NO) if found.answer == Answer.YES else found
         # A failure says nothing of the new tests if the base fails without them.
-        base = self._passes(self.start) if self.asked < PROOF_RUNS else self._on_record(self.start)
         was_red = self.results.store.workspaces.of(self.task.id).red_base == self.start
-        if was_red or (base and base.answer == Answer.NO):
+        if was_red or (base := self._passes(self.start)).answer == Answer.NO:
             return Finding(Answer.UNKNOWN, "the base fails the check by itself")
+        if base.answer == Answer.UNKNOWN:
+            return replace(base, reason=f"on the base alone, {base.reason}")
         return replace(found, answer=Answer.YES)
 
-    def _on_record(self, commit: str) -> Finding | None:
-        known = self.results.store.proofs.tree_check(self.results.git.tree_of(commit), self.project)
-        return Finding(Answer(known.passed), known.reason, known.output) if known else None
-
     def _passes(self, commit: str) -> Finding:
-        self.asked += 1
-        if known := self._on_record(commit):
-            return known
         board, store, task, project = self.results.board, self.results.store, self.task, self.project
+        if known := store.proofs.tree_check(tree := self.results.git.tree_of(commit), project):
+            return Finding(Answer(known.passed), known.reason, known.output)
         self.before_run()
         base = str(store.workspaces.of(task.id).base_commit)
         with turns.excused(store, task, COMMAND_SECONDS + (task.max_runtime_seconds or COMMAND_SECONDS)):
@@ -154,7 +148,6 @@ class _Trials:
         else:
             # The network or the disk may be to blame, so this is not kept as a fact about the files.
             return Finding(Answer.UNKNOWN, "the set-up failed" if checked.last else checked.reason, output)
-        tree = self.results.git.tree_of(commit)
         with store.transaction():
             store.proofs.add_tree_check(
                 TreeCheck(task.id, tree, project.setup, project.check, str(found.answer), found.reason, output)

@@ -11,17 +11,17 @@ from tempfile import TemporaryDirectory
 from orchestrator.domain.investigation import BugTest
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import WorkspaceError
-from orchestrator.domain.testing import is_test
+from orchestrator.domain.testing import is_test, steers_tests
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import Git, as_utf8, nul_joined, printable
 from orchestrator.workspaces.sandboxed import open_unlinked
 from orchestrator.workspaces.worktree import Worktree
 
 MOST_FILES, MOST_BYTES = 20, 500_000
-_RUNNERS_SETTINGS = re.compile(
-    r"(conftest|noxfile|sitecustomize)\.py|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg|pyproject\.toml|package\.json"
-    r"|(jest|vite|vitest|karma|playwright|ava)\.(conf|config|setup)\.\w+|\.mocharc.*|Cargo\.toml|nextest\.toml"
-    r"|(GNUm|M|m)akefile|[Jj]ustfile|Rakefile|\.rspec|(spec|test)_helper\.\w+|phpunit\.xml.*|pom\.xml|build\.gradle.*"
+# Unlike a test runner's own files, these have other uses too.
+_BUILD_FILES = re.compile(
+    r"(noxfile|sitecustomize)\.py|tox\.ini|setup\.cfg|pyproject\.toml|package\.json|vite\.config\.\w+|Cargo\.toml"
+    r"|(GNUm|M|m)akefile|[Jj]ustfile|Rakefile|(spec|test)_helper\.\w+|pom\.xml|build\.gradle.*"
     r"|CMakeLists\.txt|(run[_-]?)?(tests?|checks?)\.(ba)?sh|run\.(ba)?sh"
 )
 _CASES = re.compile(r"test_|[._-](test|spec)\.")
@@ -30,10 +30,10 @@ _LAYOUT = re.compile(r"""[\s,;'"]+""")
 
 
 def steers_check(project: Project, path: str) -> bool:
-    """Whether the file decides which tests run, or how: a test runner's settings, or a script that the check names."""
+    """Whether the file decides which tests run, or how: a runner's or a build's, or a script that the check names."""
     name = PurePosixPath(path).name
     words = {word.removeprefix("./") for word in re.split(r"""[\s;&|()<>'"=]+""", f"{project.setup} {project.check}")}
-    return bool(_RUNNERS_SETTINGS.fullmatch(name)) or (path in words and not _CASES.search(name))
+    return steers_tests(path) or bool(_BUILD_FILES.fullmatch(name)) or (path in words and not _CASES.search(name))
 
 
 @dataclass

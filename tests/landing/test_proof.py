@@ -58,7 +58,7 @@ def answers(triago, task_id):
         (FIXES, "yes yes", 2, False),
         ("touch new; echo true > tests/test_idle.sh", "yes no", 1, False),
         ("echo true > tests/test_idle.sh", "yes no", 0, False),
-        (REWRITES, "no yes", 2, True),
+        (REWRITES, "no yes", 3, True),
         ("echo 'grep -q hell README' > tests/test_readme.sh", "yes no", 1, False),
         ("touch new; rm tests/test_other.sh", "yes no", 1, True),
         ("touch new; mv tests/test_readme.sh tests/test_moved.sh", "yes no", 1, False),
@@ -105,6 +105,24 @@ def test_new_tests_prove_nothing_on_a_base_that_fails_by_itself(triago, inside, 
     commit_files(inside, {"README": "broken\n"})
     assert answers(triago, bench.work("echo hello > README; echo true > tests/test_idle.sh")) == "yes unknown"
     assert answers(triago, bench.work("echo true > tests/test_readme.sh")) == "no no"
+
+
+def test_a_red_base_earns_no_yes_when_both_mixes_of_files_need_a_run(triago, inside, runs, bench):
+    commit_files(inside, {"README": "broken\n"})
+    assert answers(triago, bench.work("echo hello > README; echo ': idle' >> tests/test_other.sh")) == "yes unknown"
+
+
+def test_a_base_that_cannot_be_checked_earns_no_yes(triago, inside, runs, bench):
+    task_id = bench.task()
+    sh(bench.start(task_id).path, FIXES)
+    triago("project", "--setup", "test -e tests/test_fixed.sh")
+    triago("complete", task_id)
+    assert answers(triago, task_id) == "yes unknown"
+
+
+def test_the_base_is_checked_once_for_all_the_work_on_it(triago, runs, bench):
+    bench.work(FIXES), runs()
+    assert (answers(triago, bench.work(REWRITES)), runs()) == ("no yes", 3)
 
 
 def test_the_same_files_are_not_checked_twice(triago, runs, bench):
@@ -178,7 +196,7 @@ def test_a_plan_is_proved_once_as_a_whole_before_it_is_judged(triago, runs, serv
     assert runs() == 2
     assert judged.finish() == ["completed"]
     assert f"{REMOVED} The base's tests pass: no." in json.dumps(judged.server.requests[1])
-    assert (answers(triago, judged.root), runs()) == ("no yes", 3)
+    assert (answers(triago, judged.root), runs()) == ("no yes", 4)
 
 
 @pytest.mark.parametrize(("kills", "expected"), [(1, "no no"), (3, "unknown unknown")])
