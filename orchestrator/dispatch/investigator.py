@@ -11,23 +11,28 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from orchestrator import config, processes
 from orchestrator.board import create, holds, investigations, runs
+from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import lineage
 from orchestrator.board.holds import STOPS
 from orchestrator.board.investigations import conclude, lock_of, unknown
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import first_wait
+from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.remote import guard
 from orchestrator.dispatch.schedule import try_start
 from orchestrator.dispatch.supervise import Supervisor, TickReport
 from orchestrator.domain.investigation import Doubt, Investigation
-from orchestrator.domain.problem import Conflict, StoreError, TriagoError
+from orchestrator.domain.problem import Conflict, Problem, StoreError, TriagoError
 from orchestrator.domain.run import Stop, StopCause, Worker
 from orchestrator.domain.task import Move, Role, Status, Task
+from orchestrator.domain.wait import WaitKind
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, PYTHON, Home
 from orchestrator.processes import Child
 from orchestrator.runs.lanes import Lane, lane_of
@@ -39,6 +44,7 @@ from prompts import overrides
 from prompts.overrides import HomeFileError
 
 _LOOK_SECONDS = 0.1
+_LIMITS_ON_WORKERS = (WaitKind.NO_ROOM, WaitKind.BOARD_FULL, WaitKind.PROFILE_FULL)
 _INTERRUPTED = Stop(StopCause.STOPPED, "it was interrupted")
 
 
@@ -61,10 +67,18 @@ def start(board: Board, order: Order) -> Child:
     return processes.start(command, processes.PIPE, processes.PIPE, processes.STDOUT, leader=['exec "$@"'])
 
 
+def why_no_room(board: Board, store: Store, settings: KanbanSettings, order: Order) -> Problem | None:
+    """The limit on live workers for which the run has to wait, as any other would. It always has room alone."""
+    situation = Situation(board, store)
+    situation.settings = settings.model_copy(update={"max_spawn": max(1, settings.max_spawn)})
+    as_queued = replace(store.tasks.get(order.task_id), status=Status.READY, assignee=order.profile)
+    return wait.problem if (wait := first_wait(situation, as_queued, _LIMITS_ON_WORKERS)) else None
+
+
 class _Investigator:
     def __init__(self, board: Board, store: Store, order: Order, is_stopped: threading.Event) -> None:
         self._board, self._store, self._order, self._is_stopped = board, store, order, is_stopped
-        self._settings = config.load(board.home).kanban
+        self._settings, self._pause = config.load(board.home).kanban, current_pause(board.home)
         # With several hosts, a dispatcher elsewhere must not take the worker for one of its own, and find it dead.
         self._runner = f"investigator of {order.task_id}" if board.backend.spans_hosts else None
 
@@ -81,23 +95,51 @@ class _Investigator:
                 found = investigations.begin(store, task, order.base_commit, order.profile, order.author)
         bench = Bench.of(self._board, store, found.task_id, found.profile, found.base_commit)
         if not found.by_task:
+            place = ExitStack()
             try:
                 bench.make_copy()
+                place.enter_context(self._free_place(found))
                 lane, found = self._lane(), self._with_card(found, bench)
             except StoreError:
                 raise
             except (TriagoError, HomeFileError, OSError) as error:
+                place.close()
                 bench.discard_copy()
                 conclude(store, found, **unknown(Doubt.NOT_STARTED, f"No agent was started: {error}"))
                 return
             with self._guarded() as board:
-                self._launch(board, store.tasks.get(str(found.by_task)), lane)
+                with place:
+                    self._launch(board, store.tasks.get(str(found.by_task)), lane)
                 self._supervise(str(found.by_task))
         else:
             self._supervise(found.by_task)
         card = self._closed(str(found.by_task))
         conclude(store, found, **verdict(bench, store.runs.of(card.id)[0]))
         bench.discard_copy()
+
+    def _turn(self) -> AbstractContextManager[bool]:
+        """Whether no tick is running, which then cannot begin."""
+        return nullcontext(True) if self._runner else self._board.backend.locked(self._board.tick_lock, wait=1)
+
+    @contextmanager
+    def _free_place(self, found: Investigation) -> Iterator[None]:
+        """A dispatcher may have filled the place while the copy was made. It starts nothing inside this block."""
+        while True:
+            self._check_is_wanted(found)
+            if not why_no_room(self._board, self._store, self._settings, self._order):
+                with self._turn() as has_turn:
+                    if has_turn and not why_no_room(self._board, self._store, self._settings, self._order):
+                        yield
+                        return
+            time.sleep(_LOOK_SECONDS)
+
+    def _check_is_wanted(self, found: Investigation) -> None:
+        hold = self._store.holds.find(found.task_id)
+        was_stopped = hold and hold.cause in STOPS and (hold.since or 0) >= found.created_at
+        if self._is_stopped.is_set() or self._store.tasks.get(found.task_id).closed or was_stopped:
+            raise Conflict("it was stopped.")
+        if (pause := current_pause(self._board.home)) and pause != self._pause:
+            raise Conflict(pause.problem)
 
     def _lane(self) -> Lane:
         if not isinstance(lane := lane_of(self._board.home, self._order.profile), Lane):
@@ -108,11 +150,8 @@ class _Investigator:
         """Adds the card that holds the run, and claims it before any dispatcher can see it."""
         store, order = self._store, self._order
         with store.transaction():
+            self._check_is_wanted(found)
             report = store.tasks.get(found.task_id)
-            hold = store.holds.find(report.id)
-            was_stopped = hold and hold.cause in STOPS and (hold.since or 0) >= found.created_at
-            if self._is_stopped.is_set() or report.closed or was_stopped:
-                raise Conflict("it was stopped.")
             new = create.NewTask(
                 f"Investigate {report.id}",
                 assignee=order.profile,
@@ -163,7 +202,7 @@ class _Investigator:
         limit = self._settings.daily_agent_usd
         supervisor = Supervisor(board, store, runner=self._runner, daily_agent_usd=limit)
         while run_id := next((one.run_id for one in store.workers.all() if one.task_id == card_id), None):
-            with nullcontext(True) if self._runner else board.backend.locked(board.tick_lock, wait=1) as has_turn:
+            with self._turn() as has_turn:
                 if has_turn and (worker := store.workers.find(run_id)):
                     is_working = store.tasks.get(card_id).status == Status.RUNNING
                     if self._is_stopped.is_set() and is_working and not worker.stop:

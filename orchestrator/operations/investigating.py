@@ -287,16 +287,19 @@ class _Batch:
         # By the profile, and by whether the check has the network.
         self._bases: dict[tuple[str, bool], Checked] = {}
         self._pause = current_pause(board.home)
+        self._settings = config.load(board.home).kanban
         self._taken_up: set[str] = set()
+        self._told: set[str] = set()
 
     def run(self, orders: list[Order]) -> None:
-        most, waiting = max(1, config.load(self._board.home).kanban.max_spawn), list(orders)
+        most, waiting = max(1, self._settings.max_spawn), list(orders)
         try:
             while waiting or self._running:
-                if waiting and len(self._running) < most:
+                if waiting and len(self._running) < most and self._has_room(waiting[0]):
                     self._start(waiting.pop(0))
                     continue
-                self._progress.update(f"investigating {_some([one.task_id for one in self._running])}")
+                running = _some([one.task_id for one in self._running])
+                self._progress.update(f"investigating {running}" if running else "waiting for a free place")
                 time.sleep(0.05)
                 for order in [order for order, child in self._running.items() if child.poll() is not None]:
                     self._end(order)
@@ -318,6 +321,15 @@ class _Batch:
         self._result.spending = AgentSpending.of(
             used for one in self._result.found if one.by_task for used in store.usage.of(one.by_task)
         )
+
+    def _has_room(self, order: Order) -> bool:
+        if order.task_id in self._result.unfinished:
+            return True
+        why = investigator.why_no_room(self._board, self._store, self._settings, order)
+        if why and not self._running and why.sentence not in self._told:
+            self._told.add(why.sentence)
+            self._progress.notice(f"Waiting for other workers to end: {why.sentence}.")
+        return not why
 
     def _start(self, order: Order) -> None:
         try:

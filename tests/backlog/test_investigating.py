@@ -192,6 +192,27 @@ def outcome_of(triago, bug):
     return found["outcome"], found["doubt"]
 
 
+@pytest.mark.parametrize("limit", ["max_spawn", "max_in_progress", "max_in_progress_per_profile"])
+@pytest.mark.parametrize("taken", ["before", "during its set-up"])
+def test_it_waits_for_a_place_among_the_other_workers(triago, crew, bug, tmp_path, limit, taken):
+    triago("config", "set", f"kanban.{limit}", "1")
+    waits = f"touch {tmp_path}/%s; until test -e {tmp_path}/%s; do sleep 0.05; done"
+    triago("project", "--setup", f"case $PWD in *.investigation) {waits % ('copied', 'set-up')};; esac")
+    other = crew.task()
+    work = f"{waits % ('working', 'go')}; sleep 1; touch {tmp_path}/worked; {DONE}"
+    crew.hire(f"if [ $HERMES_KANBAN_TASK = {other} ]; then {work}; else test -e {tmp_path}/worked && {DONE}; fi")
+    if taken == "before":
+        crew.dispatch()
+    with triago.start("triage", "--investigate", bug) as command:
+        if taken == "before":
+            assert any(f"kanban.{limit}" in line for line in command.stderr)
+        else:
+            until((tmp_path / "copied").exists), crew.dispatch()
+        until((tmp_path / "working").exists)
+        (tmp_path / "set-up").touch(), (tmp_path / "go").touch()
+        assert f"{bug}  not reproduced" in command.stdout.read()
+
+
 @pytest.mark.parametrize("how", ["Ctrl-C", "stop"])
 def test_stopping_ends_the_agent(triago, bug, under_way, how):
     command, agent = under_way
@@ -433,3 +454,16 @@ def test_several_reports_are_investigated_side_by_side(triago, crew, bug, tmp_pa
     crew.hire(f"touch {met}/$$; until test $(ls {met} | wc -l) = 2; do sleep 0.05; done; {REPRODUCES}")
     cards = triago("triage", "--investigate", "--all", "--json").json["cards"]
     assert {card["id"]: card["outcome"] for card in cards} == {bug: "reproduced", other: "reproduced"}
+
+
+def test_a_requested_change_is_held_to_the_test_too(triago, crew, bug, model):
+    investigated(triago, crew, bug, REPRODUCES)
+    model.says(plan_of("notes", "docs"))
+    subtasks = triago("decompose", bug, "--json").json["child_ids"]
+    triago("release", bug)
+    worked(triago, crew, subtasks[0], f"{FIX}; {DONE}")
+    assert worked(triago, crew, bug, DONE)["outcome"] == "completed"
+    (change,) = triago("request-changes", bug, "Tidy up.", "--json").json["sent_back"]
+    assert worked(triago, crew, change, f"rm tests/test_odd.py; {DONE}")["outcome"] == "completed"
+    assert "was changed or deleted" in worked(triago, crew, bug, DONE)["error"]
+    assert triago.status(bug) != "done"
