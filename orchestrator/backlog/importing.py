@@ -10,7 +10,6 @@ import json
 import os
 import re
 import stat
-import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -34,17 +33,20 @@ from orchestrator.backlog.markdown import read_markdown
 from orchestrator.backlog.outline import Outline
 from orchestrator.backlog.records import NO_ITEM_HAS_A_TITLE, Columns, Records
 from orchestrator.backlog.restore import Export, Restore, is_export
-from orchestrator.backlog.tables import Header, find_header, has_even_rows, is_data_row, read_table
+from orchestrator.backlog.tables import Header, find_header, has_even_rows, is_data_row, is_own_export, read_table
 from orchestrator.backlog.trackers import check_flat, is_jira, is_trello, kind_of, read_entries, read_jira, read_trello
 from orchestrator.board.board import Board
 from orchestrator.domain.problem import InvalidInput, Remedy
 from orchestrator.domain.task import Role
+from orchestrator.domain.titles import short_title
 from orchestrator.workspaces.locating import located_for_several
 
 MARKDOWN_FORMATS = ("list", "stories", "speckit", "kiro", "backlog-md")
 MAX_FILE_BYTES = 2**30
 MAX_LIST_LINES = 2_000_000
 _BLOCK = 2**20
+# For a text that has no space at which to cut it.
+_LONGEST_GIVEN_TITLE = 200
 _ZIP = b"PK\x03\x04"
 _HEAD_BYTES = 64 * 1024
 # Room for a row with several cells of the greatest length.
@@ -200,6 +202,7 @@ _OWN_JSON = ("taskmaster", "beads")
 _SYNONYMS = {"markdown": "list", "text": "list", "linear": "csv"}
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*(\{|"|\[\s*\{|\]\s*\Z))')
 _NUL_NOTE = "Replaced each NUL character in {} with U+FFFD."
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*[mK]")
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -273,7 +276,7 @@ def _read(
         return _usable(read_workbook(data, sheets, columns, report.notes), report.notes)
     if data and (chosen == "xlsx" or (not chosen and name.lower().endswith(".xlsx"))):
         raise InvalidInput("This is not an Excel workbook. If it is text, name its format, such as --format csv.")
-    text = _decoded(data)
+    text = _without_colours(_decoded(data), columns, report.notes)
     del data
     if not text.strip():
         raise InvalidInput("The file is empty.")
@@ -348,13 +351,22 @@ def _usable(items: Iterable[Item], notes: list[str]) -> list[Item]:
         raise InvalidInput(NO_ITEM_HAS_A_TITLE)
     for item in found:
         if not item.title:
-            text = textwrap.shorten(item.body()[:1000], 80, placeholder="…")
-            notes.append(f"{item.place} has no title, and is skipped." + (f" Its text: {text}" if text else ""))
-        elif _replace_nuls(item):
+            notes.append(_give_title(item))
+        if item.title and _replace_nuls(item):
             notes.append(_NUL_NOTE.format(item.where))
         if item.has_id and not item.verbatim:
             item.mentions = list(dict.fromkeys([*item.mentions, *mentions(item)]))
     return list(_without_repeats([item for item in found if item.title], notes))
+
+
+def _give_title(item: Item) -> str:
+    """Names an item by its first words, so that they are not lost. Returns the note on what became of it."""
+    texts = [item.description, *(text for _, text in item.sections), *(one.text for one in item.source_comments)]
+    if words := next(filter(None, map(str.strip, texts)), None):
+        item.title = short_title(words.splitlines()[0])[:_LONGEST_GIVEN_TITLE]
+        return f"{item.place} has no title, so its first words are used: {item.title}"
+    fields = "; ".join([*(f"{name}: {text}" for name, text in item.details), *item.tags])
+    return f"{item.place} has no title and no text, and is skipped." + (f" It has only {fields}" if fields else "")
 
 
 def _replace_nuls(item: Item) -> bool:
@@ -393,6 +405,14 @@ def _decoded(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidInput(f"Line {line} is not {error.encoding.upper()} text. Save the file as UTF-8.") from None
+
+
+def _without_colours(text: str, columns: Columns, notes: list[str]) -> str:
+    """A colour code has semicolons, and hides a cell's opening quote. In Triago's own CSV it is a card's text."""
+    if not _COLOUR_CODE.search(text) or ((header := find_header(text, columns)) and is_own_export(header.names)):
+        return text
+    notes.append("Dropped a terminal's colour codes.")
+    return _COLOUR_CODE.sub("", text)
 
 
 def _format_of(text: str, name: PurePath, columns: Columns) -> str:

@@ -179,7 +179,7 @@ def _items(
     names = tuple(name or f"Column {number}" for number, name in enumerate(header, 1))
     dated = [index for index, role in enumerate(columns.roles(names)) if role in DATE_ROLES]
     day_first = is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells))
-    is_ours, is_linear = _OWN_COLUMNS.issubset(map(normalized, names)), _is_linear(names)
+    is_ours, is_linear = is_own_export(names), _is_linear(names)
     records = Records(notes, columns, day_first, is_linear)
     is_from_tracker = is_linear or any(map(_is_a_trackers_column, names))
     # Rows are popped as they are read, so that a large file is not held in memory twice.
@@ -233,6 +233,10 @@ def _is_a_trackers_column(name: str) -> bool:
     """A table of one's own ideas does not say who filed each row, when, or at which address."""
     is_signed = normalized(name) in (*AUTHOR_COLUMNS, "email", "emailaddress", "timestamp")
     return is_signed or is_jira_key(name) or usual_role(name) in ("url", "created")
+
+
+def is_own_export(names: Sequence[str]) -> bool:
+    return _OWN_COLUMNS.issubset(map(normalized, names))
 
 
 def _is_linear(names: Sequence[str]) -> bool:

@@ -329,7 +329,9 @@ class Tools:
         try:
             report = transfer.import_from_folder(self.board, self.actor, path, options, format)
         except InvalidInput as error:
-            raise InvalidInput(f"Nothing was imported. {fenced(str(error), Source())}") from None
+            quoting = replace(error.problem, sentence=fenced(error.problem.sentence, Source()), for_page="")
+            error.reword("Nothing was imported. ", quoting)
+            raise
         tasks = [
             {"title": fenced(task.title, Source())} if dry_run else {"id": task.id, "title": task.title}
             for task in report.tasks[:_MOST_IMPORTED]

@@ -116,8 +116,44 @@ def test_labels_count(triago, labels, priority, expected):
 )
 def test_one_faulty_row_does_not_refuse_the_rest(triago, text, nul, untitled):
     told = bring(triago, text).err
-    assert f"NUL character in {nul}" in told and f"{untitled} has no title, and is skipped" in told
-    assert {title: card["task"]["body"] for title, card in cards(triago).items()} == {"A": "a\ufffdb", "B": None}
+    assert f"NUL character in {nul}" in told and f"{untitled} has no title, so its first words" in told
+    bodies = {title: card["task"]["body"] for title, card in cards(triago).items()}
+    assert bodies == {"A": "a\ufffdb", "Only notes": "Only notes", "B": None}
+
+
+def test_no_word_of_an_untitled_row_is_lost(triago):
+    long = f"The export stops at the last row. {'It goes on. ' * 20}END"
+    text = f"Title,Notes,Comments,Sprint\nA,,,\n,{long},,\n,,Ask Kim,\n,,,Spring\n"
+    assert "Line 5 has no title and no text, and is skipped. It has only Sprint: Spring" in bring(triago, text).err
+    bring(triago, text)
+    found = cards(triago)
+    assert (list(found), len(triago("list", "--json").json)) == (
+        ["A", "The export stops at the last row", "Ask Kim"],
+        3,
+    )
+    assert found["The export stops at the last row"]["task"]["body"] == long
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Title,Notes,Sprint\n\x1b[32m"A, b"\x1b[0m,Words\n',
+        "Title;Notes;Sprint\n\x1b[1;31mA, b\x1b[0m;Words\n",
+        '\x1b[1mTitle\x1b[m,\x1b[1mNotes\x1b[m\n"A, b",Words\n',
+        "\x1b[33m-\x1b[0m A, b\n  Words\n",
+    ],
+)
+def test_a_terminals_colours_change_nothing(triago, text):
+    assert "colour codes" in bring(triago, text).err
+    assert {title: card["task"]["body"] for title, card in cards(triago).items()} == {"A, b": "Words"}
+
+
+def test_triagos_own_csv_keeps_the_colours_of_a_pasted_log(triago):
+    triago.card("A", "--body", log := "\x1b[1;31mFAILED\x1b[0m")
+    exported = triago("export", "--format", "csv").out
+    triago("boards", "create", "copy"), triago("boards", "switch", "copy")
+    bring(triago, exported)
+    assert [card["body"] for card in triago("list", "--json").json] == [log]
 
 
 def test_a_planner_sees_the_cards_words_and_not_the_trackers_fields(triago, board):
