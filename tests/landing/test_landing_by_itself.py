@@ -1,8 +1,13 @@
 """`project --land`: what automation merges or pushes, what it leaves to a person, and what it says of that."""
 
+import json
+import sys
+
 import pytest
 
-from tests.support.git import KEEP_BOTH, added_on, sh, state_of
+from tests.support.git import KEEP_BOTH, added_on, commit_files, sh, state_of
+from tests.support.replies import plan, task
+from tests.support.workers import COMPLETES, until
 
 
 @pytest.fixture
@@ -130,3 +135,138 @@ def test_a_deleted_branch_is_not_merged(triago, merging, bench):
     task_id = bench.work("touch a")
     sh(merging, f"git branch -qD {triago.show(task_id)['worktree']['branch']}")
     assert (tick(triago), added_on(merging)) == ({}, set())
+
+
+def left_to_person(triago, task_id):
+    """The code of the rule that keeps it, which the tick, `show` and `status` must agree on."""
+    assert tick(triago).get(task_id) == "left"
+    found = standing(triago, task_id)
+    (line,) = (one for one in triago("status", "--json").json["needs_you"] if one["task_id"] == task_id)
+    assert found["needs_person"]
+    assert found["reason"] in line["detail"]
+    assert line["command"].startswith(f"triago {found['remedy']['verb']} ")
+    assert task_id not in tick(triago)
+    return found["code"]
+
+
+def from_outsider(triago, number=7):
+    issue = json.dumps([{"number": number, "title": f"Typo {number}"}]).encode()
+    task_id = triago("import", "-", "--json", stdin=issue).json["tasks"][0]["id"]
+    triago("edit", task_id, "--status", "ready")
+    return task_id
+
+
+def test_an_outsiders_work_is_never_merged_nor_is_what_is_built_on_it(triago, merging, bench):
+    triago("release", theirs := from_outsider(triago))
+    bench.work("touch theirs", task_id=theirs)
+    assert left_to_person(triago, theirs) == "outsiders_text"
+    stacked = bench.work("touch stacked", "--parent", theirs)
+    assert left_to_person(triago, stacked) == "outsiders_text"
+    assert added_on(merging) == set()
+    triago("merge", theirs)
+    assert (tick(triago), added_on(merging)) == ({}, {"theirs"})
+
+
+def test_work_that_took_in_an_outsiders_commits_with_no_link_is_not_merged(triago, merging, bench):
+    triago("release", theirs := from_outsider(triago))
+    bench.work("touch theirs", task_id=theirs)
+    mine = bench.work(f"git merge -q {triago.show(theirs)['worktree']['commit']}; touch mine")
+    assert left_to_person(triago, mine) == "stacked"
+    assert added_on(merging) == set()
+
+
+@pytest.mark.parametrize(("risk", "code"), [("none", None), ("sends_outside", "risky"), (None, "risk_unknown")])
+def test_approving_a_plan_is_not_approving_its_merge(triago, merging, model, bench, risk, code):
+    steps = [task("a"), {name: value for name, value in task("b", risk=risk).items() if value is not None}]
+    model.says(plan(*steps))
+    root = triago("plan", "Build", "--preview", "--json").json["task_id"]
+    for one in [*triago("approve", root, "--json").json["child_ids"], root]:
+        bench.work(f"touch {one}", task_id=one)
+    if code:
+        assert (left_to_person(triago, root), added_on(merging)) == (code, set())
+    else:
+        assert tick(triago) == {root: "merged"}
+
+
+def test_a_plan_with_a_gap_is_not_merged(triago, merging, model, bench, tmp_path):
+    (document := tmp_path / "spec.md").write_text("# Shop\n\n- FR-001: It must list pears.\n- FR-002: It must bill.\n")
+    model.says(*[plan(task("a", body="FR-001: It must list pears."), task("b"))] * 3)
+    outcome = triago("plan", str(document), "--yes", "--json").json
+    for one in [*outcome["child_ids"], root := outcome["task_id"]]:
+        bench.work(f"touch {one}", task_id=one)
+    assert left_to_person(triago, root) == "gaps"
+
+
+def test_work_whose_check_was_skipped_is_not_merged(triago, merging, bench):
+    sh(bench.start(task_id := bench.task()).path, "touch a")
+    triago("complete", task_id, "--skip-check")
+    assert left_to_person(triago, task_id) == "check_skipped"
+
+
+@pytest.mark.parametrize(
+    ("check", "script", "code"),
+    [
+        ("sh tests/test_a.sh", "rm tests/test_b.sh", "loses_a_test"),
+        ("sh tests/test_a.sh", "echo bye > README; echo 'grep -q bye README' > tests/test_a.sh", "loses_a_test"),
+        ("", "echo true > tests/test_a.sh", "tests_unproved"),
+        ("sh tests/test_a.sh", "echo 'grep -q hell README' > tests/test_a.sh", None),
+    ],
+)
+def test_work_that_loses_one_of_the_bases_tests_is_not_merged(triago, inside, bench, check, script, code):
+    commit_files(inside, {"tests/test_a.sh": "grep -q hello README\n", "tests/test_b.sh": "true\n"})
+    assert ("untested" in triago("project", "--check", check, "--land", "merge").err) == (not check)
+    task_id = bench.work(script)
+    assert left_to_person(triago, task_id) == code if code else tick(triago) == {task_id: "merged"}
+
+
+@pytest.mark.parametrize("verdict", ["pass", "fail"])
+def test_work_waits_for_its_review(triago, merging, bench, verdict):
+    work = bench.task()
+    review = bench.task("--parent", work, title="Review it")
+    bench.work("touch a", task_id=work)
+    assert (tick(triago), standing(triago, work)["code"]) == ({}, "awaits_review")
+    bench.review(review, verdict)
+    if verdict == "fail":
+        assert tick(triago) == {}
+        triago("complete", review)
+    tick(triago)
+    assert added_on(merging) == ({"a"} if verdict == "pass" else set())
+
+
+def test_a_hold_during_the_check_stops_the_merge(triago, home, inside, bench, tmp_path):
+    triago("project", "--check", f"test ! -e {tmp_path}/hold || sh {tmp_path}/hold", "--land", "merge")
+    task_id = bench.work("touch a")
+    (tmp_path / "hold").write_text(f"HERMES_HOME={home} {sys.executable} -Pm orchestrator --board {inside.name} hold {task_id}")
+    assert (tick(triago), added_on(inside), standing(triago, task_id)["code"]) == ({}, set(), "held")
+
+
+def test_a_daemon_that_is_killed_in_a_check_merges_once(triago, inside, bench, crew, daemon, tmp_path):
+    slow, began = tmp_path / "slow", tmp_path / "began"
+    triago("project", "--check", f"if test -e {slow}; then touch {began}; sleep 600; fi", "--land", "merge")
+    task_id = bench.work("touch a")
+    slow.touch()
+    first = daemon()
+    until(began.exists)
+    # The check holds up no tick.
+    crew.hire(COMPLETES)
+    other = crew.task("--workspace", "scratch")
+    until(lambda: triago.status(other) == "done")
+    first.kill(), first.wait(), slow.unlink()
+    assert added_on(inside) == set()
+    daemon(), daemon()
+    crew.hire(f"touch b; {COMPLETES}")
+    later = crew.task()
+    until(lambda: triago.events(later, "merged"))
+    assert (added_on(inside), len(triago.events(task_id, "merged"))) == ({"a", "b"}, 1)
+
+
+def test_the_queue_is_read_and_merged_over_rest(triago, merging, bench, api):
+    first = bench.work("touch a")
+    second = bench.work("touch b", "--parent", first)
+    queue = api.get("/merge-queue", board=merging.name)
+    found = [(one["id"], one["landing"]["code"]) for one in queue["entries"]]
+    assert (queue["policy"], found) == ("merge", [(first, "queued"), (second, "stacked_for_now")])
+    api.post("/merge", {}, status=400, board=merging.name)
+    done = api.post("/merge", {"all": True}, board=merging.name)
+    assert (done["ok"], [one["outcome"] for one in done["results"]]) == (True, ["merged", "merged"])
+    assert api.get("/merge-queue", board=merging.name)["entries"] == []
