@@ -151,7 +151,7 @@ def _worktree_facts(task: Task, worktree: "WorktreeStatus") -> list[tuple[str, s
         ("base", base),
         ("commit", (worktree.commit or "")[:12]),
         ("merged", f"into {worktree.merged_into}" if worktree.merged_into else "not yet" if has_work else None),
-        ("landing", landing and one_line(f"{landing.reason.rstrip('.')}. {landing.remedy.advice}")),
+        ("landing", one_line(f"{landing.reason.rstrip('.')}. {landing.remedy.advice}") if landing else None),
         ("proof", worktree.proof.line if worktree.proof else None),
         ("pull request", f"{worktree.pull_request} ({worktree.pull['standing']})" if worktree.pull else None),
         *(

@@ -351,9 +351,8 @@ def _check_is_whole(results: Results, task: Task, known: Workspace, tip: str | N
     store, again = results.store, Remedy("edit", (task.id,), "--status ready", "To take that in")
     target = results.target(known)
     own = target.changes(task.id, tip).commits if tip and target else []
-    for work in (
-        merging.cancelled_in(store, store.tips.among(own)) if tip and not results.landing_of(known, tip) else ()
-    ):
+    cancelled = list(merging.cancelled_in(store, store.tips.among(own)))
+    for work in cancelled if cancelled and not results.landing_of(known, str(tip)) else ():
         other = store.tasks.get(work.task_id)
         is_linked = other in store.links.prerequisites(task.id)
         unlink = [Remedy("unlink", (other.id, task.id), purpose="First")] if is_linked else []

@@ -130,8 +130,9 @@ def standing_of(results: Results, task: Task) -> Standing | None:
         problem, needs_person = obstacle.problem, obstacle.needs_person
     else:
         queued = f"it is queued to be {'merged' if policy == Land.MERGE else 'pushed'}"
-        idle = no_dispatcher(results.board.home)
-        problem, needs_person = Problem.of("queued", queued, *([", but ", idle] if idle else [])), False
+        problem, needs_person = Problem("queued", queued), False
+        if idle := no_dispatcher(results.board.home):
+            problem = Problem.of(problem.code, problem, ", but ", idle)
     steps = [one for one in problem.remedies if one.verb] or [candidate.by_hand]
     return Standing(policy, problem.code, problem.sentence, needs_person, steps[0])
 
@@ -287,7 +288,11 @@ def _refused(c: Candidate) -> Obstacle | None:
 
 def _stacked(c: Candidate) -> Obstacle | None:
     """Each result lands by itself, under these same rules. So none can bring another's work past them."""
-    if not (carried := c.work.carried):
+    carried = c.work.carried
+    if c.project.land == Land.PR:
+        # In a fork, the base that has a merged pull request may be ahead of the person's own branch and its upstream.
+        carried = [one for one in carried if not _is_merged(c.store.pulls.find(one))]
+    if not carried:
         return None
     if (first := c.store.tasks.find(carried[0])) is None:
         return _for_person(c, "stacked", "it holds the work of a card that was deleted")
@@ -298,6 +303,10 @@ def _stacked(c: Candidate) -> Obstacle | None:
     if cause and cause.needs_person:
         return _for_person(c, "stacked", *words, ", and needs you: ", cause.problem)
     return _for_now(c, "stacked_for_now", *words)
+
+
+def _is_merged(pull: Pull | None) -> bool:
+    return bool(pull and pull.state == PullRequestState.MERGED)
 
 
 def _loses_a_test(c: Candidate) -> Obstacle | None:
@@ -312,7 +321,7 @@ def _changes_ci(c: Candidate) -> Obstacle | None:
     if not c.has_outsiders_text:
         return None
     changes, git = c.work.changes, c.results.git
-    pushed = git.existing([c.pull and c.pull.head, *(one.pushed for one in c.store.landings.of(c.task.id))])
+    pushed = git.existing([c.pull.head if c.pull else None, *(one.pushed for one in c.store.landings.of(c.task.id))])
     if not (files := ci_files.changed_by_push(git, changes.start, changes.tip, changes.commits, pushed)):
         return None
     return _for_person(c, "changes_ci", f"it has read an outsider's text, and changes CI's files: {listed(files)}")

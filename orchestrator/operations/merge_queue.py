@@ -37,6 +37,7 @@ from orchestrator.workspaces.merged import Results
 
 # It acts on the person's standing order, and so may merge and push.
 _AUTOMATION = Actor("triago")
+_PASSING = ("remote_unreachable", "waits_for_prerequisite")
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 5, 900
 
 
@@ -299,7 +300,7 @@ def _has_landed(candidate: Candidate) -> bool:
 def _may_pass(error: TriagoError | OSError) -> bool:
     """Whether it may end with no change that Triago can see, as a full disk or a missing login does."""
     is_forges = isinstance(error, ForgeError) and not isinstance(error, Refused)
-    return is_forges or isinstance(error, OSError) or problem_of(error).code == "remote_unreachable"
+    return is_forges or isinstance(error, OSError) or problem_of(error).code in _PASSING
 
 
 def _stored(problem: Problem) -> str:

@@ -236,7 +236,9 @@ def test_work_waits_for_its_review(triago, merging, bench, verdict):
 def test_a_hold_during_the_check_stops_the_merge(triago, home, inside, bench, tmp_path):
     triago("project", "--check", f"test ! -e {tmp_path}/hold || sh {tmp_path}/hold", "--land", "merge")
     task_id = bench.work("touch a")
-    (tmp_path / "hold").write_text(f"HERMES_HOME={home} {sys.executable} -Pm orchestrator --board {inside.name} hold {task_id}")
+    (tmp_path / "hold").write_text(
+        f"HERMES_HOME={home} {sys.executable} -Pm orchestrator --board {inside.name} hold {task_id}"
+    )
     assert (tick(triago), added_on(inside), standing(triago, task_id)["code"]) == ({}, set(), "held")
 
 

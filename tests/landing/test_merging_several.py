@@ -1,6 +1,5 @@
 """`triago merge` with several results."""
 
-import json
 import os
 import signal
 
@@ -11,7 +10,7 @@ from tests.support.workers import until
 
 
 def outcomes(result):
-    return [(one["task_id"], one["outcome"]) for one in map(json.loads, result.out.splitlines())]
+    return [(one["task_id"], one["outcome"]) for one in result.lines]
 
 
 def test_each_is_checked_on_top_of_the_last_and_the_rest_go_on(triago, inside, bench):

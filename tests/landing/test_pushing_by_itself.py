@@ -3,7 +3,9 @@
 import pytest
 
 from orchestrator.board.board import Board
+from orchestrator.domain.task import Actor
 from orchestrator.home import Home
+from orchestrator.operations.tasks import release
 from orchestrator.workspaces.ci_files import is_ci_file
 from tests.landing.test_landing_by_itself import from_outsider, left_to_person, standing, tick
 from tests.support.git import commit_files, sh
@@ -73,7 +75,8 @@ def test_a_secret_holds_the_push_for_a_person(triago, bench, hub):
 
 
 def test_an_outsiders_card_is_pushed_once_a_person_has_released_it(triago, bench, hub):
-    task_id = bench.work("touch a", task_id=from_outsider(triago))
+    release(Board.locate(Home.locate()), Actor("agent", is_orchestrator=True), task_id := from_outsider(triago))
+    bench.work("touch a", task_id=task_id)
     assert (left_to_person(triago, task_id), branches(hub)) == ("not_accepted", ["main"])
     triago("release", task_id)
     assert tick(triago) == {task_id: "pushed"}
