@@ -22,6 +22,8 @@ from orchestrator.runs.brief import paths_named
 from orchestrator.sandbox import relay
 from orchestrator.sandbox.policy import Policy, programs_in
 from orchestrator.store.store import Store
+from orchestrator.workspaces.copying import key_file
+from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.sandboxed import is_unlinked
 from profiles.profile import Profile
 
@@ -122,6 +124,7 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
     read, write = _all_real(settings.read), _all_real(settings.write)
     secret = _all_real([home.root, home.kanban_root, *_files_of(board), *_credentials(home.environ)])
+    secret += _all_real(_signing_key(store, task))
     # A `.git` that is listed itself cannot be moved aside, with what is read-only in it.
     git = [folder / ".git"] if (folder / ".git").is_dir() else []
     attachments = home.board_folder(board.slug) / "attachments"
@@ -226,6 +229,12 @@ def _credentials(environ: Mapping[str, str]) -> Iterator[Path]:
     yield from (login for one in _confinements() for login in one.logins(environ))
     for variable in _CREDENTIAL_VARIABLES:
         yield from (Path(name) for name in environ.get(variable, "").split(os.pathsep) if name.startswith("/"))
+
+
+def _signing_key(store: Store, task: Task | None) -> list[Path]:
+    """It may be kept anywhere, and the settings in a task's folder name it."""
+    repository = store.workspaces.of(task.id).repository if task else None
+    return [key] if repository and (key := key_file(Git.at(Path(repository)))) else []
 
 
 def _unlinked(paths: Iterable[Path]) -> list[Path]:

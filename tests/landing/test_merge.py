@@ -96,7 +96,8 @@ def test_nothing_of_the_persons_is_overwritten(triago, project, bench, script):
     assert folder_of(triago, task_id).exists()
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
+# A merge is signed, so a broken signing program stops it.
+@pytest.mark.parametrize("setting", [one for one in SETTINGS if "gpgSign" not in one])
 def test_a_persons_settings_do_not_change_the_result(triago, project, bench, setting):
     task_id = bench.work("echo theirs > new")
     sh(project, f"{MOVE_ON}; {setting}")

@@ -66,6 +66,17 @@ def test_all_that_is_pushed_is_signed_and_still_known_as_merged(triago, project,
     assert len(triago("merge", task_id, "--json").json["freed_folders"]) == 1
 
 
+def test_what_runs_in_the_sandbox_cannot_read_the_key(triago, project, bench, hub, signing, sandbox, tmp_path):
+    (key := project / ".git/key").write_bytes((tmp_path / "key").read_bytes()), key.chmod(0o600)
+    (project / ".git/key.pub").write_bytes((tmp_path / "key.pub").read_bytes())
+    sh(project, "git config user.signingKey .git/key.pub")
+    triago("pr", task_id := bench.work("touch new"))
+    triago("project", "--check", f"test -s {key}.pub && ! grep -q PRIVATE {key}")
+    hub[1].push({"theirs": "Suggested"}), again(triago, bench, task_id, "touch more")
+    triago("pr", task_id)
+    assert verified(project, f"-1 origin/{hub[1].branch}") == ["A task"]
+
+
 def test_a_plans_merge_commits_are_signed_too(triago, project, model, bench, hub, signing):
     root, *parts = planned(triago, model)
     for one in [*parts, root]:
