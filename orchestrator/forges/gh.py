@@ -1,6 +1,7 @@
 """Requests to GitHub through `gh api`, with the person's login and within GitHub's limits."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,7 +23,7 @@ WRITE_PAUSE_SECONDS = 1.0
 _TIMEOUT_SECONDS = 60
 # GitHub asks for at least a minute when it names no time.
 _RETRY_SECONDS = 60
-_MOST_REMEMBERED = 1000
+_KEPT_SECONDS = 7 * 24 * 3600
 _ERROR_CHARACTERS = 500
 _SIGNED_OUT = 4
 _RAW = "--allow-escape-sequences"
@@ -67,23 +69,42 @@ class Gh:
     def __init__(self, host: str, environ: Mapping[str, str], folder: Path, clock: Clock = time) -> None:
         self.host, self.clock = host, clock
         self._environ, self._folder = {**environ, **_VARIABLES}, folder
-        self._remembered: dict[str, Response] = {}
+        self._swept_at = 0.0
 
     def get(self, path: str, *, etag: str = "") -> Response:
         """Its status is 304 if the ETag still holds. That costs no quota."""
         return self._request("GET", path, flags=[f"--header=If-None-Match: {etag}"] if etag else [])
 
     def read(self, path: str) -> Response:
-        """Costs no quota if nothing has changed since this object last read the path."""
-        known = self._remembered.get(path)
+        """Costs no quota if nothing has changed since any process with this folder last read the path."""
+        known = Response(*kept) if (kept := self.recall(path)) else None
         response = self.get(path, etag=known.etag if known else "")
         if known and response.status == 304:
-            response = known
-        self._remembered.pop(path, None)
-        self._remembered[path] = response
-        for oldest in list(self._remembered)[:-_MOST_REMEMBERED]:
-            self._remembered.pop(oldest, None)
+            return known
+        self.remember(path, [response.status, dict(response.headers), response.body])
         return response
+
+    def recall(self, key: str) -> Any:
+        """None if nothing is kept, or if a kill cut it short."""
+        with suppress(OSError, ValueError):
+            os.utime(file := self._file_of(key))
+            return json.loads(file.read_bytes())
+        return None
+
+    def remember(self, key: str, value: object) -> None:
+        """It is dropped once nobody has asked for it for a week. Losing it only costs quota."""
+        file, now = self._file_of(key), time.time()
+        with suppress(OSError):
+            # The repository may be a private one.
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file.write_text(json.dumps(value))
+            if now - self._swept_at > _KEPT_SECONDS / 7:
+                self._swept_at = now
+                for old in (one for one in file.parent.iterdir() if now - one.stat().st_mtime > _KEPT_SECONDS):
+                    old.unlink()
+
+    def _file_of(self, key: str) -> Path:
+        return self._folder / "answers" / sha256(f"{self.host} {key}".encode()).hexdigest()
 
     def read_all(self, path: str, query: str = "", *, inside: str = "") -> list[Any]:
         """Every item of a list that grows at its end. `inside` names the list, if the answer wraps it."""

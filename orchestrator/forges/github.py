@@ -74,7 +74,7 @@ class _Position:
 
 
 class GitHub:
-    """One repository. Keep the object between polls: it remembers the ETags that make them free.
+    """One repository. Keep the object between polls: it remembers who has write access.
 
     `mask` is the secrets' gate. Every text passes it on its way out.
     """
@@ -84,7 +84,6 @@ class GitHub:
         self._path = f"repos/{quote(address.owner, safe='')}/{quote(address.name, safe='')}"
         self._access: dict[tuple[str, int | None], tuple[float, Access]] = {}
         self._may_not_ask_until = 0.0
-        self._threads: dict[int, tuple[list[Any], list[Thread]]] = {}
 
     @classmethod
     def at(cls, address: Address, home: Home, mask: Callable[[str], str]) -> "GitHub":
@@ -341,20 +340,23 @@ class GitHub:
             review = one["pull_request_review_id"]
             in_thread = by_first.setdefault(str(one.get("in_reply_to_id") or one["id"]), [])
             in_thread.append(ThreadComment(**vars(comment), review_id=str(review) if review else None))
-        asked_for, threads = self._threads.get(number, ([], []))
+        asked_for, nodes = self._gh.recall(key := f"{self._path}/pulls/{number} threads") or ([], [])
+
+        def threads() -> list[Thread]:
+            return [
+                Thread(one["id"], one["path"], one["line"], one["isResolved"], one["isOutdated"], tuple(comments))
+                for one in nodes
+                for first in one["comments"]["nodes"]
+                # The person sees the review that they are still writing.
+                if first["state"] != "PENDING" and (comments := by_first.get(str(first["fullDatabaseId"])))
+            ]
+
         # One API may show a thread before the other does, so an answer that lacks one is not relied on again.
-        if not fresh and asked_for == found and len(threads) == len(by_first):
-            return list(threads)
-        fields = "id path line isResolved isOutdated comments(first: 1) { nodes { fullDatabaseId state } }"
-        threads = [
-            Thread(one["id"], one["path"], one["line"], one["isResolved"], one["isOutdated"], tuple(comments))
-            for one in self._nodes("pullRequest", number, "reviewThreads", fields)
-            for first in one["comments"]["nodes"]
-            # The person sees the review that they are still writing.
-            if first["state"] != "PENDING" and (comments := by_first.get(str(first["fullDatabaseId"])))
-        ]
-        self._threads[number] = found, threads
-        return list(threads)
+        if fresh or asked_for != found or len(threads()) != len(by_first):
+            fields = "id path line isResolved isOutdated comments(first: 1) { nodes { fullDatabaseId state } }"
+            nodes = list(self._nodes("pullRequest", number, "reviewThreads", fields))
+            self._gh.remember(key, [found, nodes])
+        return threads()
 
     def _nodes(self, kind: str, number: int, connection: str, fields: str) -> Iterator[Any]:
         query, after = _NODES % (kind, connection, fields), None

@@ -338,7 +338,8 @@ class _Look:
         git, head = results.git, results.at(seen.head_commit)
         tips = [results.tip(known), known.head_commit, self.pull.round_from]
         records = [store.landings.get(task_id, tip) for tip in filter(None, tips)] + store.landings.of(task_id)
-        landed = {one.tip: one for one in records if head.has(one.pushed) or head.has(one.tip)}
+        # A reviewer may have rebased the branch, so that only its changes show that it holds the work.
+        landed = {one.tip: one for one in records if git.commit_of(one.tip) and head.landing_of(task_id, one.tip)}
         if not (seen.merge_commit and git.commit_of(seen.merge_commit)):
             raise WorkspaceError(f"{self._remote.base_name} does not show its merge yet")
         facts = {"state": LandingState.MERGED, "base_branch": known.base_branch, "landed_at": seen.merge_commit}

@@ -199,6 +199,8 @@ class _Section:
         own = landings.get(task.id, str(known.head_commit))
         if pull.state == PullRequestState.MERGED and own.state == LandingState.MERGED:
             return self._finished(task, f"{pull.url} is merged, but your {known.base_branch} lacks it. Pull", "show")
+        if pull.state == PullRequestState.MERGED and own.pushed:
+            return self._finished(task, f"{pull.url} was rewritten and merged, and may lack some of this", "diff")
         if pull.state == PullRequestState.MERGED:
             return self._finished(task, f"It has changes that were not merged with {pull.url}", "pr")
         if not own.pushed and any(one.pushed for one in landings.of(task.id)):

@@ -125,7 +125,7 @@ def test_what_starts_nothing_costs_no_quota_either(card, hub, github, daemons_po
     daemons_poll(), daemons_poll()
     spent = github.spent.copy()
     github.sleep(3600)
-    assert (daemons_poll(), github.spent) == ([], spent)
+    assert (daemons_poll(), card.sync(), github.spent) == ([], "done", spent)
 
 
 def test_the_persons_own_review_counts(card):
@@ -279,6 +279,31 @@ def test_a_merge_is_a_landing_whatever_a_reviewer_made_of_the_work(card, triago,
     assert (report["needs_you"], report["ready_to_merge"]) == ([], [])
     assert (sh(project, "git rev-parse origin/main"), sh(project, "git rev-parse main; git diff")) == (merged, before)
     assert "no open pull request" in triago("sync", status=1).err
+
+
+def test_a_branch_that_a_reviewer_rewrote_and_merged_has_landed(card, triago, hub):
+    folder, head = folder_of(triago, card.id), card.pull.head
+    copy = hub.git(
+        "-c", "user.name=R", "-c", "user.email=r@x", "commit-tree", "-p", "main", "-m", "Reworded", f"{head}^{{tree}}"
+    )
+    hub.git("update-ref", f"refs/heads/{card.pull.branch}", copy)
+    card.pull.push({"new": "edited\n"}), card.pull.merge("squash"), card.sync()
+    assert (triago.show(card.id)["worktree"]["merged_into"], folder.exists()) == ("main", False)
+
+
+@pytest.mark.parametrize("case", ["plain", "a stranger replied", "it changes CI"])
+def test_under_land_pr_a_fix_is_pushed_and_answered_unless_a_person_must_look(card, triago, case):
+    triago("project", "--land", "pr")
+    (thread,) = card.pull.review("COMMENTED", comments=[("new", 1, "Mend it")]).threads
+    card.pull.set_check("failure", log="Boom")
+    if case == "a stranger replied":
+        thread.reply("And more", by=OUTSIDER)
+    before, said = card.pull.head, len(thread.comments)
+    card.sync(), card.fix("mkdir -p .github/workflows; touch .github/workflows/ci.yml" if "CI" in case else "touch fix")
+    triago("dispatch"), card.pull.catch_up()
+    is_pushed = case == "plain"
+    assert (card.pull.head != before, len(thread.comments) - said) == (is_pushed, is_pushed)
+    assert card.need is None if is_pushed else card.need.endswith(f"triago pr {card.id}")
 
 
 @pytest.mark.parametrize("script", ["true", "echo late > later"])
