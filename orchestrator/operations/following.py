@@ -13,6 +13,7 @@ from orchestrator.backlog.posting import Post as Post
 from orchestrator.backlog.sources import Applied, tell
 from orchestrator.board import automation, polls
 from orchestrator.board.board import Board, all_boards
+from orchestrator.board.card import valid_lease
 from orchestrator.dispatch.polling import Hubs, Poll, Visit
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Conflict, Problem, Remedy, TriagoError
@@ -95,6 +96,9 @@ def _charge(store: Store) -> dict[str, int]:
             if len(turns) == _ASSESSED_AT_ONCE:
                 break
             task = store.tasks.get(source.task_id)
+            # A released card goes to the planner as soon as it is answered. It is looked at again when that has ended.
+            if valid_lease(store, task.id):
+                continue
             store.sources.update(task.id, awaits_assessment=False)
             if task.status != Status.TRIAGE or store.plans.proposal(task.id):
                 continue

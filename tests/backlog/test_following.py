@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from tests.support.github.state import MAINTAINER, ME
-from tests.support.replies import opinions
+from tests.support.replies import opinions, plan
 from tests.support.workers import until
 
 
@@ -423,6 +423,16 @@ def test_a_reporters_answers_are_assessed_a_few_times(model, followed, triago):
         poll_as_a_daemon()
     assert len(model.requests) == 4
     assert "Version 2" in json.dumps(model.requests[-1])
+
+
+def test_a_card_that_is_being_planned_is_assessed_afterwards_and_fails_no_poll(model, followed, triago):
+    followed.file_issue("Vague")
+    card, news = synced(triago, "Vague"), []
+    model.says(lambda _: news.append(poll_as_a_daemon()) or plan(questions=["Which?"]), opinions())
+    triago("decompose", card, status=1)
+    assert (len(model.requests), len(news)) == (1, 1)
+    poll_as_a_daemon()
+    assert len(model.requests) == 2
 
 
 def test_assessing_comes_after_planning_and_leaves_it_half_the_calls(model, followed, triago):
