@@ -35,8 +35,15 @@ def _followed(node):
 
 
 def _faults(schema, value):
+    return list(_faults_of_json(json.dumps([schema, value])))
+
+
+# A daemon's polls get the same replies again and again.
+@cache
+def _faults_of_json(pair):
     from jsonschema import Draft4Validator
 
+    schema, value = json.loads(pair)
     validator = Draft4Validator(
         {"allOf": [schema], "components": _description()["components"]}, format_checker=Draft4Validator.FORMAT_CHECKER
     )

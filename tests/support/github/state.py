@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from itertools import count
@@ -161,6 +161,10 @@ class Repository:
         return git(self.path, *words, **options)
 
     def commit_of(self, ref):
+        # Each request about a pull request asks for every open one's branches, which would start many a git.
+        if ref.startswith("refs/heads/"):
+            with suppress(OSError):
+                return (self.path / ref).read_text().strip()
         return self.git("rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}", may_fail=True)
 
     def contains(self, ref, commit):
