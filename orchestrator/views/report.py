@@ -13,6 +13,7 @@ from orchestrator.board import polls
 from orchestrator.board.automation import halt, paused_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
+from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.waits import PULL_WAITS, first_wait
 from orchestrator.domain.landing import Land, LandingState
@@ -190,9 +191,16 @@ class _Section:
                 continue
             known = store.workspaces.of(task.id)
             verb = "merge" if known.separate_base_branch else "diff"
-            line = self._with_pull(task, pull) if pull else self._finished(task, str(known.branch), verb)
+            listed = self._with_pull(task, pull) if pull else self._stacked(task)
+            line = listed or self._finished(task, str(known.branch), verb)
             report.ready_to_merge.append(self._placed(replace(line, proof=proof, kind="merge")))
         return unmerged.gaps
+
+    def _stacked(self, task: Task) -> Line | None:
+        for other in finished_chain(self.store.links.prerequisites, task):
+            if (pull := self.store.pulls.find(other.id)) and pull.is_open:
+                return self._finished(task, f"Its pull request can be opened once {pull.url} has landed", "pr")
+        return None
 
     def _with_pull(self, task: Task, pull: Pull) -> Line:
         known, landings = self.store.workspaces.of(task.id), self.store.landings

@@ -257,6 +257,7 @@ def test_a_stacked_card_waits_and_then_has_only_its_own_changes(triago, project,
     assert f"triago pr {first}" in triago("pr", second, status=1).err
     triago("pr", first)
     assert (URL in triago("pr", second, status=1).err, len(hub.pulls)) == (True, 1)
+    assert f"once {URL} has landed" in triago("status", "--full").out
     hub[1].merge(method, delete_branch=True)
     triago("pr", second)
     assert hub.git("diff", "--numstat", f"main...{hub[2].branch}").split() == ["0", "1", "first", "0", "0", "second"]
