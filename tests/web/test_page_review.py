@@ -95,6 +95,8 @@ def test_a_huge_change_is_loaded_as_it_is_read(bench, visit):
 @pytest.mark.parametrize("name", ["notes", "test.pem"])
 def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, github, name):
     github.repo.connect(repository)
+    # The page links only to an https address.
+    github.repo.url = "https://github.localhost/acme/app"
     task_id = bench.work(f"echo more | tee -a README {name}; git add {name}; git commit -qm Mine")
     page = visit(f"?view=review&of={task_id}")
     page.get_by_label("Draft").check()
