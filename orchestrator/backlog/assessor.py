@@ -112,7 +112,9 @@ def _as_investigated(store: Store, task: Task) -> Assessment:
     # A later comment may have answered the questions.
     if is_outdated(store, found):
         return Assessment()
-    return Assessment(Verdict.NEEDS_INFORMATION, f"It was not reproduced. {found.reason}", list(found.questions))
+    reason = f"It was not reproduced. {found.reason}"
+    # An agent with no question may have found the bug fixed, so more information is not known to help.
+    return Assessment(Verdict.NEEDS_INFORMATION, reason, list(found.questions)) if found.questions else Assessment()
 
 
 def _commenters(store: Store, task: Task) -> tuple[str, ...]:

@@ -1,11 +1,19 @@
 """An investigation of a bug report: one agent's try at a failing test, and what Triago's own checks made of it."""
 
+import re
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from enum import StrEnum
 from textwrap import indent
 
 from orchestrator.domain.problem import Remedy
+
+# pytest's section of warnings, and the paragraphs in which compilers and other runners give one.
+_WARNINGS = re.compile(
+    r"^=+ warnings summary .*\n(?:(?!=+ ).*\n)*"
+    r"|^(?:warning|npm warn|\(node:\d+\)|\S+:\d+: \w*Warning)\b.*\n(?:[ \d].*\n)*\n?",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 class Finding(StrEnum):
@@ -127,6 +135,11 @@ def how_to_drop(task_id: str) -> Remedy:
     return Remedy("triage --drop-test", (task_id,), purpose="If the test is wrong, a person can drop it")
 
 
+def _failure_in(output: str, most: int) -> str:
+    """The end of a check's output. Runners print their warnings after the failure, which those would push out."""
+    return (output if len(output) <= most else _WARNINGS.sub("", f"{output}\n").rstrip())[-most:]
+
+
 def described(found: Investigation, most: int | None = None) -> str:
     """`most` is the number of characters that each long part may have."""
     cut = "[the rest is left out]"
@@ -136,7 +149,7 @@ def described(found: Investigation, most: int | None = None) -> str:
 
     parts = {
         **{f"Test {one.path}{'' if one.before is None else ', added lines'}": start(one.added) for one in found.tests},
-        "The check's output": found.output if most is None else found.output[-most:],
+        "The check's output": found.output if most is None else _failure_in(found.output, most),
         "Suspect lines, by its agent's word": "\n".join(map(str, found.suspects)),
         "What its agent tried": start(found.tried),
         "Questions for the reporter": "\n".join(f"- {question}" for question in found.questions),

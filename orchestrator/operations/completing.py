@@ -187,6 +187,8 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
 
             if queued := queue_for_its_host(board, store, task, report, actor, skip_check=skip_check):
                 return queued
+        if not skip_check:
+            _check_test_is_kept(board, store, actor, task, report)
         commit = _collect(board, store, actor, task, report)
         commands, project = checks.checks_of(store, task), store.project.of(store.workspaces.of(task.id))
         if (commands or (project and project.setup)) and not skip_check:
@@ -244,16 +246,34 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
         commands = checks_due(board, store, task, commit := _collect(board, store, actor, task, report))
     enter(store, task, RunPhase.CHECK)
     if failure := _first_failure(board, store, actor, task, commands or [], commit if has_test else None):
-        error, output = failure.error, failure.output
-        # An agent that claimed the task itself is still there too, so no worker must start in its folder.
-        if comments.has_claimed(store, actor, task) or _returns_failure(store, actor, task, report, failure):
-            raise Conflict(task, f" is not done: {error}. Mend that, and complete it again.\n{output}".rstrip())
-        _record_failure(board, store, task, report, failure)
-        then = " This run is over." if task.status == Status.RUNNING else ""
-        raise Conflict(task, f" is not done: {error}.{then}\n{output}".rstrip())
+        raise _refusal(board, store, actor, task, report, failure)
     # A check may change tracked files, as a formatter does.
     _collect(board, store, actor, task, report)
     return True
+
+
+def _check_test_is_kept(board: Board, store: Store, actor: Actor, task: Task, report: Report) -> None:
+    """Comes before the commit, so that a weakened test does not enter the history under the subject of the fix."""
+    if actor.is_worker and reproduction_of(store, task):
+        from orchestrator.runs.checking import Failure
+        from orchestrator.runs.fixing import altered
+
+        if fault := altered(board, store, task):
+            enter(store, task, RunPhase.COLLECT)
+            enter(store, task, RunPhase.CHECK)
+            raise _refusal(board, store, actor, task, report, Failure(*fault))
+
+
+def _refusal(board: Board, store: Store, actor: Actor, task: Task, report: Report, failure: "Failure") -> Conflict:
+    """Records a failed check. The error to raise says whether the run goes on."""
+    # An agent that claimed the task itself is still there too, so no worker must start in its folder.
+    if comments.has_claimed(store, actor, task) or _returns_failure(store, actor, task, report, failure):
+        then = " Mend that, and complete it again."
+    else:
+        _record_failure(board, store, task, report, failure)
+        then = " This run is over." if task.status == Status.RUNNING else ""
+        then += " Stop, and do not report again: what follows is for the next run." if then and actor.is_worker else ""
+    return Conflict(task, f" is not done: {failure.error}.{then}\n{failure.output}".rstrip())
 
 
 def _prove(board: Board, store: Store, actor: Actor, task: Task, report: Report, skip_check: bool) -> None:

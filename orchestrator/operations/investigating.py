@@ -44,6 +44,11 @@ _BUG_TITLE = re.compile(
     r"|traceback|segfault|does(n.t| not) work|(?-i:\w+(Error|Exception)))\b",
     re.IGNORECASE,
 )
+_FAILURE_QUOTED = re.compile(
+    r"Traceback \(most recent call|\b[A-Z]\w*(Error|Exception)\b|\bpanicked at |^panic: |Segmentation fault"
+    r"|^\s+at \S.*:\d+(:\d+)?\)?$",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -156,14 +161,19 @@ def drop_test(board: Board, actor: Actor, task_id: str) -> Investigation:
         return investigations.drop_test(store, task, actor.name)
 
 
-def is_bug_report(store: Store, task: Task) -> bool:
-    """People's tags come first, then a model's assessment, and last the title."""
+def why_no_bug_report(store: Store, task: Task) -> str | None:
+    """People's tags come first, then a model's assessment, and last the card's words."""
     stored, tags = store.assessments.latest(task.id), store.tasks.tags(task.id)
     if any(map(_BUG_TAG.search, tags)):
-        return True
+        return None
     if stored and (is_bug := stored.payload.get("is_bug")) is not None:
-        return bool(is_bug)
-    return bool(_BUG_TITLE.search(task.title)) and not any(map(_OTHER_TAG.search, tags))
+        return None if is_bug else "assessed as no bug report (name it to include it)"
+    if any(map(_OTHER_TAG.search, tags)):
+        return "tagged as other work than a bug (name it to include it)"
+    texts = [task.body or "", *(one.body for one in store.comments.without_notes(task.id))]
+    if _BUG_TITLE.search(task.title) or any(map(_FAILURE_QUOTED.search, texts)):
+        return None
+    return "no tag, title or quoted error shows a bug (name it, or let `triago triage --all` assess it first)"
 
 
 class _Chooser:
@@ -213,8 +223,8 @@ class _Chooser:
             return "being investigated now"
         if last and _is_paid(last):
             return None
-        if not is_named and not is_bug_report(store, task):
-            return "not a bug report (name it to include it)"
+        if not is_named and (why := why_no_bug_report(store, task)):
+            return why
         if not is_named and awaits_decision(store, task):
             return "triage would close it"
         if self._request.fresh or not (found := investigations.standing(store, task.id)) or is_outdated(store, found):

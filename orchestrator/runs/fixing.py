@@ -4,13 +4,16 @@ The test goes onto the branch of the card that was investigated. If that card is
 its subtasks' work, so their checks are not red because of it.
 """
 
+from functools import partial
+
 from orchestrator.board.board import Board
 from orchestrator.board.investigations import reproduction_above, reproduction_of
 from orchestrator.domain.investigation import BugTest, Investigation, how_to_drop
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
+from orchestrator.domain.testing import is_test
 from orchestrator.home import Home
-from orchestrator.runs.copies import Checked, check_on
+from orchestrator.runs.copies import check_on
 from orchestrator.runs.sandboxed_work import confine_git
 from orchestrator.store.store import Store
 from orchestrator.workspaces import bug_tests, locating
@@ -51,16 +54,22 @@ def give_test(board: Board, store: Store, task: Task) -> bool:
     return True
 
 
-def altered(board: Board, store: Store, task: Task, commit: str) -> tuple[str, str] | None:
-    """The fault and its remedy, if the commit does not have the test that its branch was given."""
+def altered(board: Board, store: Store, task: Task, commit: str | None = None) -> tuple[str, str] | None:
+    """The fault and its remedy, if the commit, or else the folder, lacks the test that its branch was given."""
     if not ((found := reproduction_of(store, task)) and found.given_commit):
         return None
     workspace = store.workspaces.of(task.id)
     git, base = locating.repository_of(board, workspace).git, str(workspace.base_commit)
+    if commit:
+        text_of = partial(bug_tests.text_at, git, commit)
+    elif branch := TaskBranch.of(board, store, task):
+        text_of = partial(bug_tests.text_in, branch.tree)
+    else:
+        return None
     paths = [
         one.path
         for one in found.tests
-        if not bug_tests.is_intact(one, bug_tests.text_at(git, commit, one.path), is_shared=_is_shared(git, base, one))
+        if not bug_tests.is_intact(one, text_of(one.path), is_shared=_is_shared(git, base, one))
     ]
     if not paths:
         return None
@@ -78,9 +87,10 @@ def check_is_intact(board: Board, store: Store, task: Task, commit: str) -> None
 
 
 def skipped_over(board: Board, store: Store, home: Home, task: Task, commit: str) -> tuple[str, str] | None:
-    """For work that passes the check: the fault and its remedy, if it would pass without its fix too.
+    """For work that passes the check: the fault and its remedy, if it is not the fix that makes the test pass.
 
-    That is tried only if the work changed what could keep the test from running.
+    No way to skip a test is looked for. The work is parted into its fix, and its test files and settings, and each
+    part is checked without the other.
     """
     workspace = store.workspaces.of(task.id)
     if not (
@@ -89,26 +99,38 @@ def skipped_over(board: Board, store: Store, home: Home, task: Task, commit: str
         return None
     git, base = locating.repository_of(board, workspace).git, str(workspace.base_commit)
     given = [bug_tests.on_top_of(one, bug_tests.text_at(git, base, one.path)) for one in found.tests]
-    steering = [path for path in git.changed_between(base, commit) if bug_tests.steers_check(project, path)]
-    steering += [one.path for one in given if bug_tests.text_at(git, commit, one.path) != one.content]
-    if not steering:
+    as_given = {one.path for one in given if bug_tests.text_at(git, commit, one.path) == one.content}
+    changed = [path for path in git.changed_between(base, commit) if path not in as_given]
+    testing = [path for path in changed if is_test(path) or bug_tests.steers_check(project, path)]
+    if changed and not testing:
         return None
 
-    def check_with(paths: list[str]) -> Checked:
+    def passes(paths: list[str]) -> bool | None:
+        """On the base with the test, and with only these of the work's files."""
+
         def change(trial: Worktree) -> None:
             bug_tests.write(trial, given)
             bug_tests.copy_from(trial, commit, paths)
 
-        return check_on(board, store, home, project, task, base, change=change)
+        return check_on(board, store, home, project, task, base, change=change).passed
 
+    if passes(fix := [path for path in changed if path not in testing]):
+        return None
+    drop = how_to_drop(task.id).advice
+    if not fix:
+        only = f"it changes only {listed(testing)}" if testing else "it changes nothing"
+        advice = f"Take back whatever keeps the test from running, and fix the code. {drop}"
+        return f"{only}, which cannot fix the bug that its test reproduces", advice
+    # A fix may rightly need changes to other tests. Those fail on the base too, and would hide that this one does not.
+    around = [path for path in testing if path in found.paths or not bug_tests.holds_cases(project, path)]
+    hiding = next(filter(passes, [testing, *([around] if around and around != testing else [])]), None)
     # The base may have gained a fix of its own since the investigation.
-    if not check_with(steering).passed or check_with([]).passed is not False:
+    if not hiding or passes([]):
         return None
     advice = (
-        "With only those changes and no fix, the check passes. Take back whatever keeps the test from running. "
-        f"{how_to_drop(task.id).advice}"
+        f"With only those changes and no fix, the check passes. Take back whatever keeps the test from running. {drop}"
     )
-    return f"the changes to {listed(steering)} keep the test that reproduces the bug from failing", advice
+    return f"the changes to {listed(hiding)} keep the test that reproduces the bug from failing", advice
 
 
 def fails_only_for_roots_test(board: Board, store: Store, home: Home, task: Task, commit: str) -> bool:

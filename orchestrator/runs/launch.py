@@ -140,7 +140,10 @@ def worker_command(
         confinement.check_may_start(board.home, store, task)
     policy = confinement.begin_run(board, store, task, prepared.path)
     uses_tools = program is None or program.uses_tools
-    guidance = render("worker.md", uses_tools=uses_tools, is_root=is_root, task=task, unmerged=unmerged)
+    may_mend = bool(program and program.reads_answers)
+    guidance = render(
+        "worker.md", uses_tools=uses_tools, may_mend=may_mend, is_root=is_root, task=task, unmerged=unmerged
+    )
     if program and (policy or program.confinement.allow_list):
         guidance += "\n" + render("sandbox.md", policy=policy, allowed=program.confinement.allow_list)
     if resume:

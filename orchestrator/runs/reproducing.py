@@ -34,7 +34,6 @@ from orchestrator.workspaces.worktree import Worktree
 
 _MOST_SUSPECTS, _MOST_QUESTIONS, _MOST_LEFT_OUT = 10, 5, 50
 _LINE_CHARACTERS = 200
-_USUAL_QUESTION = "Which version shows this, and which exact steps or input lead to it?"
 _DOUBTS = {
     RunOutcome.OVER_BUDGET: Doubt.OVER_BUDGET,
     RunOutcome.TIMED_OUT: Doubt.TIMED_OUT,
@@ -169,10 +168,7 @@ def verdict(bench: Bench, run: Run) -> dict[str, Any]:
         doubt = next((doubt for outcome, doubt in _DOUBTS.items() if outcome == run.outcome), Doubt.NO_REPORT)
         why = (run.error or run.summary or str(run.outcome)).partition("\n")[0].rstrip(".")
         return facts | unknown(doubt, f"The run ended with no result: {why}.")
-    facts |= _judged(bench, taken.tests, claim_in(report))
-    if facts["outcome"] == Finding.NOT_REPRODUCED and not facts["questions"]:
-        facts["questions"] = (_USUAL_QUESTION,)
-    return facts
+    return facts | _judged(bench, taken.tests, claim_in(report))
 
 
 def _judged(bench: Bench, tests: list[BugTest], claim: bool | None) -> dict[str, Any]:

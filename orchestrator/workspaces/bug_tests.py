@@ -36,6 +36,11 @@ def steers_check(project: Project, path: str) -> bool:
     return steers_tests(path) or bool(_BUILD_FILES.fullmatch(name)) or (path in words and not _CASES.search(name))
 
 
+def holds_cases(project: Project, path: str) -> bool:
+    """Whether a test file has tests of its own, and is no helper, fixture or setting for others."""
+    return is_test(PurePosixPath(path).name) and not steers_check(project, path)
+
+
 @dataclass
 class Taken:
     tests: list[BugTest] = field(default_factory=list)

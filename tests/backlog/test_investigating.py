@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from orchestrator.domain.investigation import BugTest
+from orchestrator.domain.investigation import BugTest, Investigation, described
 from orchestrator.domain.landing import Project
 from orchestrator.runs.reproducing import fault_of
 from orchestrator.workspaces.bug_tests import is_intact, on_top_of, steers_check
@@ -338,7 +338,7 @@ def test_the_fixer_starts_from_the_test_and_is_done_only_once_it_passes_unchange
     cheats = {
         "rm tests/test_odd.py": "was changed or deleted",
         f"git checkout {given} -- tests; sed -i 's/1.5/1/' tests/test_odd.py": "was changed or deleted",
-        f"git checkout {given} -- tests; sed -i 's/$/ -p test_calc.py/' check.sh": "check.sh keep the test",
+        f"git checkout {given} -- tests; sed -i 's/$/ -p test_calc.py/' check.sh": "only check.sh, which cannot fix",
     }
     for cheat, refusal in cheats.items():
         assert refusal in worked(triago, crew, ready, f"{cheat}; {DONE}")["error"]
@@ -351,6 +351,67 @@ def test_the_fixer_starts_from_the_test_and_is_done_only_once_it_passes_unchange
     sh(folder, "git revert --no-edit HEAD")
     triago("merge", ready)
     assert (project / "tests/test_odd.py").read_text() == NEW
+
+
+SKIPS = writes("tests/test_a.py", "import test_odd\ndel test_odd.Odd\n")
+HELPER_SKIPS = f"mkdir tests/a; {writes('tests/a/__init__.py', 'import test_odd; del test_odd.Odd')}"
+OTHER_WORK = f"echo 'one = 1' >> calc.py; {writes('tests/test_one.py', 'from calc import one')}"
+
+
+@pytest.mark.parametrize(
+    ("script", "error"),
+    [
+        (HELPER_SKIPS, "only tests/a/__init__.py, which cannot fix"),
+        (f"{SKIPS}; echo '# A note' >> calc.py", "tests/test_a.py keep the test"),
+        (f"{HELPER_SKIPS}; {OTHER_WORK}", "tests/a/__init__.py keep the test"),
+        (f"{FIX}; {OTHER_WORK}", None),
+        (f"{FIX}; sed -i 's/add/plus/g' calc.py tests/test_calc.py", None),
+    ],
+    ids=["only tests", "from another test", "behind a new test", "a fix with a test", "a fix that changes old tests"],
+)
+def test_only_the_fix_may_make_the_test_pass(triago, crew, ready, script, error):
+    run = worked(triago, crew, ready, f"{script}; {DONE}")
+    assert error in run["error"] if error else run["outcome"] == "completed"
+
+
+def test_a_command_is_told_that_a_refusal_ends_its_run_and_its_edit_is_not_committed(
+    triago, crew, project, ready, tmp_path
+):
+    worked(triago, crew, ready, f"cat > {tmp_path}/brief; sed -i 's/1.5/1/' tests/test_odd.py; {DONE}")
+    assert "fails a check ends your run" in (tmp_path / "brief").read_text()
+    assert "do not report again" in triago("log", ready).out
+    worked(triago, crew, ready, f"git checkout tests; {FIX}; {DONE}")
+    triago("merge", ready)
+    assert sh(project, "git log --full-history --format=%s -- tests/test_odd.py").count("half(3)") == 0
+
+
+def test_a_quoted_error_marks_a_bug_report_and_the_rest_are_told_why(triago, crew, project):
+    crew.hire(DONE)
+    traced = triago.card("Pickling an OMD", "--body", "Traceback (most recent call last):\n  File ...")
+    quoted, plain = triago.card("Index after pop"), triago.card("Export totals")
+    triago("comment", quoted, "I get `KeyError: 3`.")
+    command = "triage", "--investigate", "--all", "--dry-run", "--by", "backend"
+    plan = triago(*command, "--json").json
+    assert set(plan["runs"]) == {traced, quoted}
+    assert "triago triage --all" in plan["passed_over"][plain]
+
+
+def test_no_question_is_made_up_for_an_agent(triago, crew, bug):
+    assert investigated(triago, crew, bug, reports(reproduced=False, questions=[]))["questions"] == []
+
+
+@pytest.mark.parametrize(
+    "warnings",
+    [
+        "=== warnings summary ===\n" + "a.py:1\n  a.py:1: DeprecationWarning: old\n\n" * 100,
+        "warning: unused import\n --> src/a.rs:1:5\n1 | use b;\n\n" * 100,
+    ],
+    ids=["pytest", "cargo"],
+)
+def test_a_model_is_shown_the_failure_and_not_the_warnings(warnings):
+    output = f"E   assert 1 == 1.5\n{warnings}=== 1 failed ==="
+    shown = described(Investigation(1, "t", "", "c", "p", "a", 0, output=output), 3000)
+    assert "assert 1 == 1.5\n    === 1 failed" in shown
 
 
 def test_a_person_can_drop_a_wrong_test(triago, crew, ready):
@@ -370,7 +431,7 @@ def test_a_test_in_an_old_file_follows_a_base_that_has_moved_on(triago, crew, pr
     commit_files(project, {"tests/test_calc.py": OLD + later})
     triago("edit", bug, "--status", "ready"), triago("release", bug)
     skips = f"sed -i '$a Odd = None' tests/test_calc.py; {DONE}"
-    assert "keep the test" in worked(triago, crew, bug, skips)["error"]
+    assert "cannot fix" in worked(triago, crew, bug, skips)["error"]
     assert worked(triago, crew, bug, f"sed -i '$d' tests/test_calc.py; {FIX}; {DONE}")["outcome"] == "completed"
     assert files_on(project, bug, triago.task(bug)["branch_name"])["tests/test_calc.py"] == (OLD + later + CASE).strip()
 
