@@ -69,7 +69,7 @@ def with_coverage(
 
     `fixed` holds the tasks that stay beside the plan's own.
     """
-    mapped = coverage(document.requirements, [*fixed, *plan.tasks], finished, plan.set_aside)
+    mapped = coverage(document.requirements, [*fixed, *plan.tasks], finished, plan.set_aside, document.edited)
     outdated = [
         f"{_WITHDRAWN} {quote}\nIt was given to '{task.title}', which {standing}."
         for tasks, standing in (([*finished, *fixed], "is done or under way"), (plan.tasks, "is still in the plan"))
@@ -89,10 +89,12 @@ def coverage(
     tasks: Sequence[PlanTask],
     finished: Sequence[PlanTask],
     set_aside: Iterable[str],
+    edited: Collection[str] = (),
 ) -> list[Coverage]:
     """What became of each requirement. An epic's requirements count only once its tasks have them.
 
-    `finished` holds work from outside the plan. It may be about anything, so only its quotes count.
+    `finished` holds work from outside the plan. It may be about anything, so only its quotes count. The same goes for
+    the `edited` requirements, since work on their earlier wording has most of their words.
     """
     epics = graph.children([*finished, *tasks])
     leaves = [task for task in tasks if task.key not in epics]
@@ -101,6 +103,7 @@ def coverage(
     named = {key for keys in quoting.values() for key in keys}
     alike = _alike([task for task in leaves if task.key not in named], requirements)
     given = _quoting([task for task in tasks if task.key in epics], requirements)
+    reworded = set(edited)
     aside = set(set_aside).difference(one.quote for one in given)
     return [
         Coverage(id=one.id, text=one.quote, tasks=tuple(quoting[one]), status="quoted")
@@ -108,7 +111,7 @@ def coverage(
         else Coverage(id=one.id, text=one.quote, status="set_aside")
         if _is_among(one, aside)
         else Coverage(id=one.id, text=one.quote, tasks=(alike[one],), status="alike")
-        if one in alike
+        if one in alike and not _is_among(one, reworded)
         else Coverage(id=one.id, text=one.quote, status="gap")
         for one in requirements
     ]

@@ -44,6 +44,7 @@ _QUALIFIER = re.compile(r"[()\[\]:]|\s[-\u2013\u2014]\s")
 _AND = re.compile(r"\band\b|[&/,]", re.IGNORECASE)
 
 _FIELD = re.compile(r"[>*_\s]*([^\W\d_][^:\uff1a|]{0,40}?)[*_]*(?::[*_]*\s+|\uff1a[*_]*\s*)(\S.*)")
+_BETWEEN_FIELDS = re.compile(r"\s[|·•/\u2013\u2014]\s|[;,]\s(?=\*\*)|;\s")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d{4} ?[年년] ?\d\d? ?[月월]( ?\d\d? ?[日일])?"
@@ -147,9 +148,19 @@ def metadata(
 
 def _field_or_row(line: Line) -> tuple[str, str] | None:
     if not line.source.lstrip().startswith("|"):
-        return field_of(line.text)
+        return _telling_field(line.text)
     key, *values = filter(None, map(str.strip, line.source.split("|"))) if line.text else [""]
     return (_bare(key), values[0]) if len(values) == 1 and len(key.split()) <= _KEY_WORDS else None
+
+
+def _telling_field(text: str) -> tuple[str, str] | None:
+    """Of a line with several fields, the one that best tells whether it is metadata: a long one, or else a date."""
+    parts = _BETWEEN_FIELDS.split(text)
+    if len(fields := list(filter(None, map(field_of, parts)))) < len(parts):
+        return field_of(text)
+    longest = max(fields, key=lambda one: _length(one[1]))
+    dated = (one for one in fields if _DATE.fullmatch(_bare(one[1])))
+    return longest if _length(longest[1]) > _DATED_VALUE_WORDS else next(dated, longest)
 
 
 def _is_revision(line: Line) -> bool:

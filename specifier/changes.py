@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from specifier.asides import NUMBER
+from specifier.asides import DEMAND, NUMBER
 from specifier.card import Requirement
-from specifier.document import read_document
+from specifier.document import Document, read_document
 from specifier.markdown import code_blocks
 from specifier.requirements import terms
 
@@ -36,10 +36,30 @@ class Change:
     lines: Sequence[str] = ()
     # The share of the two editions' requirements that have a counterpart in the other, from 0 to 1.
     likeness: float = 0
+    # Sentences that came to, or went from, the parts that are passed over, such as a glossary.
+    new_asides: Sequence[str] = ()
+    dropped_asides: Sequence[str] = ()
 
     @property
     def asks_for_work(self) -> bool:
-        return bool(self.added or self.reworded or self.removed or self.code)
+        return bool(self.added or self.reworded or self.removed or self.code or self._rules)
+
+    @property
+    def _asides(self) -> list[str]:
+        return [
+            *(f"Now says: {one}" for one in self.new_asides),
+            *(f"No longer says: {one}" for one in self.dropped_asides),
+        ]
+
+    @property
+    def _rules(self) -> list[str]:
+        """A "must" may bind the work wherever it stands, so a model has to read its change."""
+        return list(filter(DEMAND.search, self._asides))
+
+    @property
+    def has_unread_text(self) -> bool:
+        """Whether text has changed of which nothing tells if it matters."""
+        return bool(self.lines or self._asides)
 
     def listed(self) -> list[str]:
         return [
@@ -47,6 +67,7 @@ class Change:
             *(f"Reworded: {new} (it was: {old})" for old, new in self.reworded),
             *(f"Removed: {one}" for one in self.removed),
             *(f"New or changed code: {' '.join(one.split())[:80]}" for one in self.code),
+            *self._asides,
             *(f"Moved or renumbered: {new} (it was: {old})" for old, new in self.moved),
             *(f"Not taken for a requirement: {one}" for one in self.lines),
         ]
@@ -57,12 +78,14 @@ class Change:
             "Added": self.added,
             "Reworded": [f"{new} (it was: {old})" for old, new in self.reworded],
             "Withdrawn, so take it out if it was built": self.removed,
+            "Changed rules": self._rules,
             "Changed code": ["Bring the work in line with these blocks of the document."] if self.code else [],
         }
+        others = [*self.lines, *(one for one in self._asides if not DEMAND.search(one))]
         parts = [
             "## Background",
             "The document that the earlier work was planned from has been edited. This card asks only for the change.",
-            *(["These lines are new too:", *(f"> {one}" for one in self.lines)] if self.lines else []),
+            *(["These lines have changed too:", *(f"> {one}" for one in others)] if others else []),
             *(f"## {name}\n\n" + "\n".join(f"- {one}" for one in items) for name, items in sections.items() if items),
             *self.code,
         ]
@@ -82,7 +105,8 @@ def compare(old_text: str, new_text: str) -> Change:
     added, removed = [one for one in new if one not in replaced], [one for one in old if one not in reworded]
     old_code = set(code_blocks(old_text))
     code = [one for one in code_blocks(new_text) if one not in old_code]
-    told = terms(" ".join([*(one.quote for one in [*new, *moved.values()]), *code]))
+    new_asides = _asides_only_in(after, before)
+    told = terms(" ".join([*(one.quote for one in [*new, *moved.values()]), *code, *new_asides]))
     old_lines = {line.strip() for line in old_text.splitlines()}
     lines = [line for line in map(str.strip, new_text.splitlines()) if line not in old_lines]
     matched = len(before.requirements) - len(removed)
@@ -94,7 +118,15 @@ def compare(old_text: str, new_text: str) -> Change:
         code,
         [line for line in lines if not terms(re.sub(r"^\d+[.)]", "", line)) <= told],
         2 * matched / ((2 * matched + len(added) + len(removed)) or 1),
+        new_asides,
+        _asides_only_in(before, after),
     )
+
+
+def _asides_only_in(document: Document, other: Document) -> list[str]:
+    """One that is a requirement in the other edition is told as added or removed."""
+    known = {one.text for one in (*other.asides, *other.requirements)}
+    return [one.quote for one in document.asides if one.text not in known]
 
 
 def _take_pairs(

@@ -34,6 +34,10 @@ class Document:
     passed_over: tuple[str, ...] = ()
     # The items that are ticked as done.
     ticked: tuple[Requirement, ...] = ()
+    # The sentences that were taken for background or for unwanted work.
+    asides: tuple[Requirement, ...] = ()
+    # The quotes that a later edition added or reworded.
+    edited: frozenset[str] = frozenset()
     # What an earlier edition asked for and this one does not: each quote, with the one that replaces it, or "".
     withdrawn: dict[str, str] = field(default_factory=dict)
 
@@ -78,6 +82,7 @@ def read_document(text: str) -> Document:
     title = top[0] if len(top) == 1 and top[0] is sections[1].headings[0] and not is_unwanted(top[0].text) else None
     found: dict[str, Requirement] = {}
     ticked: list[Requirement] = []
+    asides: list[Requirement] = []
     # The lines that were passed over under each name.
     passed: dict[str, list[int]] = {}
     if front := _FRONT_MATTER.match(text):
@@ -96,6 +101,7 @@ def read_document(text: str) -> Document:
             key = [pair[0]] if (pair := field_of(line.text)) and line.kind == "text" else []
             if why := unwanted or next(filter(is_unwanted, [*labels, *key]), ""):
                 passed.setdefault(_plain(why), []).append(line.number)
+                asides.append(one)
             elif line.number in noted:
                 is_listed = own and not is_head and line.kind == "item"
                 passed.setdefault(_plain(own if is_listed else line.text).strip("> "), []).append(line.number)
@@ -104,10 +110,11 @@ def read_document(text: str) -> Document:
                 ticked += [] if line.checkbox == "-" else [one]
             elif (why := background or next(filter(_gives_reason, key), "")) and not DEMAND.search(one.text):
                 passed.setdefault(_plain(why), []).append(line.number)
+                asides.append(one)
             else:
                 found.setdefault(one.quote, replace(one, sections=within))
     passed_over = tuple(f"{name} ({_spans(numbers)})" for name, numbers in passed.items())
-    return Document(tuple(found.values()), passed_over, tuple(ticked))
+    return Document(tuple(found.values()), passed_over, tuple(ticked), tuple(asides))
 
 
 def _gives_reason(key: str) -> bool:

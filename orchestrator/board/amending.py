@@ -18,7 +18,7 @@ from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.store.store import Store
 
-_TITLE = "Make the requested changes"
+CHANGE_TITLE = "Make the requested changes"
 
 
 def request_changes(
@@ -50,21 +50,43 @@ def needs_no_agent(store: Store, task: Task) -> bool:
 
 
 def standing_report(store: Store, root: Task) -> Report | None:
-    """The root's accepted report, with those of the changes that a person asked for. None if it needs its judge."""
+    """The root's accepted report, after those of the changes that a person asked for. None if it needs its judge."""
     if not (basis := store.progress.of(root.id).accepted_basis) or basis != _basis(store, root):
         return None
     ended = [run for run in store.runs.of(root.id) if run.outcome]
     if (ended and ended[-1].outcome != RunOutcome.COMPLETED) or store.events.changes_wanted(root.id):
         return None
-    changed = [one for one in store.parts.descendants(root.id) if store.progress.of(one.id).sent_back_at is not None]
+    changed = _changed(store, root)
     if not (changed and all(_has_made_its_change(store, one) for one in changed)):
         return None
-    reports = [f"Then changed on request, in {one.id}:\n\n{one.result or 'It left no report.'}" for one in changed]
+    # No judge has read the change, so its own words come first: a list shows only a report's first line.
+    reports = [
+        f"{_words_of(store, one)}\n\nThat is the report of {one.id}, on a requested change. The report before it:"
+        for one in changed
+    ]
 
-    def continued(text: str | None) -> str:
-        return "\n\n".join(filter(None, [text, *reports]))
+    def before(text: str | None) -> str:
+        return "\n\n".join([*reports, text or "There was none."])
 
-    return Report(continued(root.result), continued(ended[-1].summary if ended else root.result))
+    return Report(before(root.result), before(ended[-1].summary if ended else root.result))
+
+
+def change_notes(store: Store, root: Task) -> list[str]:
+    """For whoever merges a plan: what the tasks of its last requested change said of it."""
+    firsts = {one.id: _words_of(store, one).partition("\n")[0] for one in _changed(store, root)}
+    return [f"On the last requested change, {task_id} reported: {first}" for task_id, first in firsts.items()]
+
+
+def _changed(store: Store, root: Task) -> list[Task]:
+    """The tasks that were last asked for a change, the latest first."""
+    parts = [one for one in store.parts.descendants(root.id) if store.progress.of(one.id).sent_back_at is not None]
+    return sorted(parts, key=lambda one: one.completed_at or 0, reverse=True)
+
+
+def _words_of(store: Store, task: Task) -> str:
+    """Those of its last run. The card's result may be left from an earlier one."""
+    runs = store.runs.of(task.id)
+    return ((runs[-1].summary if runs else None) or "It left no report.").strip()
 
 
 def _has_made_its_change(store: Store, task: Task) -> bool:
@@ -111,7 +133,7 @@ def _add_task_for(store: Store, root: Task, words: str, actor: Actor, assignee: 
     last_reviews = [one for one, after in later.items() if after.isdisjoint(later)]
     waiting = {*last_reviews}.union(*(later[one] for one in last_reviews))
     builds_on = [one.id for one in store.links.prerequisites(root.id) if one.finished and one.id not in waiting]
-    task = subtask_of(store, root, _TITLE, words, assignee, actor.name)
+    task = subtask_of(store, root, CHANGE_TITLE, words, assignee, actor.name)
     insert_subtask(store, root, task, author_of(store, actor), builds_on)
     store.events.add(root.id, "changes_delegated", {"subtask": task.id})
     for review_id in last_reviews:

@@ -9,7 +9,8 @@ from orchestrator.board import holds
 from orchestrator.board.board import Board
 from orchestrator.board.card import set_preview, valid_lease
 from orchestrator.board.create import check
-from orchestrator.board.outsiders import author_of
+from orchestrator.board.editing import comment
+from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import why_not_running
 from orchestrator.domain.problem import Conflict, Remedy, UsageError
@@ -29,6 +30,8 @@ from specifier.document import is_pasted_document, is_whole_document, title_of
 # The settings of a new card, which an earlier card does not take with an edition.
 _OPTIONS = """assignee parents priority workspace branch max_runtime_seconds max_retries skills tags hold check
               model_override budget_usd"""
+# Characters of a change in a comment. The card has the whole text.
+_MOST_TOLD = 20_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Submitted(tasks.Changed):
     @property
     def unplanned(self) -> Outcome:
         """The outcome when nothing is left to ask."""
-        return Outcome("decompose", self.task.id, True, "the document asks for nothing new")
+        return Outcome("decompose", self.task.id, True, "the document's requirements are the same")
 
     @property
     def news_json(self) -> dict[str, str]:
@@ -196,12 +199,22 @@ def _edit_card(
     body, proposal = editions.with_edition(card, old, edition, words), store.plans.proposal(card.id)
     change = editions.take_edition(store, card, old, edition, body, author_of(store, actor))
     verb = editions.verb_for(store, card)
-    is_planned = (proposal or verb == "replan") and not store.editions.differences(card.id, only_unplanned=True)
+    if verb == "replan" and (change.asks_for_work or change.new_asides or change.dropped_asides):
+        # As a comment, it reaches the workers that are running, and no report of theirs is taken before they have it.
+        told = "\n".join(f"- {line}" for line in replace(change, moved=(), lines=()).listed())[:_MOST_TOLD]
+        text = f"The document has been edited. Where that touches your task, follow its new text.\n\n{told}"
+        comment(store, card.id, actor.name, text, role_of(store, actor))
+    is_planned = (proposal or verb == "replan") and not (
+        words or store.editions.differences(card.id, only_unplanned=True)
+    )
+    revised = ""
     if is_planned and proposal:
-        restore(board.home, store, config.load(board.home).kanban, card.id, actor.name, proposal.revision)
+        settings, why = config.load(board.home).kanban, str(proposal.waits_because)
+        again = restore(board.home, store, settings, card.id, actor.name, proposal.revision, why)
+        revised = f"\nIts proposal has the same tasks, and is now revision {again.revision}."
     shown = change if old.built_on is None else compare(old.text, edition.text)
     kept = Remedy("show", (card.id,), "--original", "The card has the new text. To read the earlier one").advice
-    news = f"{_news(store, card, edition, shown, '' if old.built_on is None else words)}\n{kept}"
+    news = f"{_news(store, card, edition, shown, '' if old.built_on is None else words)}\n{kept}{revised}"
     return Submitted(store.tasks.get(card.id), verb=None if is_planned else verb, news=news, is_change=True)
 
 
@@ -231,7 +244,11 @@ def _news(store: Store, card: Task, edition: Edition, change: Change, words: str
     ]
     lines = [*change.listed(), *([f"Your words: {words}"] if words else []), *affected]
     head = f"{edition.name or 'The text'} has been edited since it was given for {card.id} ({card.status})."
-    head += "" if change.asks_for_work or words else " It asks for nothing new."
+    if not (change.asks_for_work or words):
+        unread = (
+            " Its requirements are the same, so no model has read the edit. If it asks for work, add that with --body."
+        )
+        head += unread if change.has_unread_text else " It asks for nothing new."
     return "\n".join([head, *(f"- {line}" for line in lines)])
 
 

@@ -131,6 +131,7 @@ def merge(
     """
     with _finished(board, actor, task_id, "merge", progress, commit) as (store, work):
         merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task), proof=work.proof)
+        merged.notes += amending.change_notes(store, work.task)
         try:
             if work.landing:
                 result.record(work, **asdict(work.landing))

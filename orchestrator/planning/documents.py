@@ -65,7 +65,8 @@ def coverage_now(store: Store, task: Task) -> "list[Coverage]":
         json.loads(one.content) for one in plans if one.id >= since and one.state in (PlanState.LIVE, PlanState.APPLIED)
     ]
     set_aside = [quote for plan in in_force for quote in plan.get("set_aside", ())]
-    return coverage(document.requirements, _tasks_under(store, root), finished_before(store, root), set_aside)
+    tasks, finished = _tasks_under(store, root), finished_before(store, root)
+    return coverage(document.requirements, tasks, finished, set_aside, document.edited)
 
 
 def gaps_of(store: Store, task: Task) -> list[str]:
@@ -118,7 +119,9 @@ def _with_history(document: "Document", differences: list[str]) -> "Document":
     """The document, with how its earlier editions put things. Tasks that were planned from those still quote them."""
     former: dict[str, tuple[str, ...]] = {}
     withdrawn: dict[str, str] = {}
+    edited: set[str] = set()
     for change in map(json.loads, differences):
+        edited.update(change["added"], dict(change["reworded"]).values())
         gone = dict.fromkeys(change["removed"], "") | dict(change["reworded"])
         renamed = gone | dict(change["moved"])
         withdrawn = {old: renamed.get(now, now) for old, now in withdrawn.items()}
@@ -127,7 +130,7 @@ def _with_history(document: "Document", differences: list[str]) -> "Document":
     requirements = tuple(replace(one, former_quotes=former.get(one.quote, ())) for one in document.requirements)
     asked = {quote for one in requirements for quote in (one.quote, *one.former_quotes)}
     withdrawn = {old: now for old, now in withdrawn.items() if old not in asked}
-    return replace(document, requirements=requirements, withdrawn=withdrawn)
+    return replace(document, requirements=requirements, withdrawn=withdrawn, edited=frozenset(edited))
 
 
 def _top(store: Store, task: Task) -> Task:

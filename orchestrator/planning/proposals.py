@@ -187,6 +187,7 @@ def propose_own(
     by: str,
     revision: int | None = None,
     restored: StoredPlan | None = None,
+    because: str = "you wrote it",
 ) -> StoredPlan:
     """Store a plan that a person wrote, edited or `restored`. It must pass the same checks as a model's plan."""
     with store.transaction():
@@ -205,7 +206,7 @@ def propose_own(
             plan = plan.model_copy(update={"notes": notes})
         plan = with_gaps(store, plan, subject, document_of(store, subject.task))
         is_risky = any(task.risk for task in plan.tasks)
-        why = (is_risky and reason_to_wait(plan, settings)) or ("you brought it back" if restored else "you wrote it")
+        why = (is_risky and reason_to_wait(plan, settings)) or because
         # Take the lease from any automatic call under way, so that its result cannot replace this plan.
         attempts.take(store, task_id, 0, automatic=False, overriding=True).release()
         verb = "decompose" if verb == "specify" and plan.fans_out else verb
@@ -240,7 +241,15 @@ def _notes_after_edit(
     return (*notes, *derived(new))
 
 
-def restore(home: Home, store: Store, settings: KanbanSettings, task_id: str, by: str, revision: int) -> StoredPlan:
+def restore(
+    home: Home,
+    store: Store,
+    settings: KanbanSettings,
+    task_id: str,
+    by: str,
+    revision: int,
+    because: str = "you brought it back",
+) -> StoredPlan:
     """Make an earlier revision the proposal. If the card has changed since, it is checked as a person's plan is."""
     with store.transaction():
         old = next((one for one in store.plans.of(task_id) if one.revision == revision), None)
@@ -249,9 +258,9 @@ def restore(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
         subject = read_subject(store, task_id, old.verb)
         # An unfinished tree has no notes on its gaps yet.
         if subject.basis != old.basis or old.state == PlanState.PARTIAL:
-            return propose_own(home, store, settings, task_id, as_document(plan), by, restored=old)
+            return propose_own(home, store, settings, task_id, as_document(plan), by, restored=old, because=because)
         attempts.take(store, task_id, 0, automatic=False, overriding=True).release()
-        why = old.waits_because or "you brought it back"
+        why = old.waits_because or because
         return store_plan(store, subject, plan, verb=old.verb, model=old.model, author=by, waits_because=why)
 
 

@@ -16,6 +16,7 @@ from orchestrator.planning.documents import gaps_of
 from orchestrator.secrecy.gate import Gate, masked
 from orchestrator.store.authors import PROGRAMS
 from orchestrator.store.store import Store
+from orchestrator.workspaces.exclusions import Reason
 from orchestrator.workspaces.outgoing import gate_for
 from prompts.outsiders import Source, with_notice
 from prompts.render import render
@@ -254,6 +255,7 @@ class _Brief:
             skipped=[reader.task(one) for one in earlier if checks.was_skipped(store, one)],
             wanted="\n\n".join(filter(None, (self._request(words) for words, is_open in self._requests if is_open))),
             is_root=bool(self._detail.steps),
+            is_change=store.progress.of(task.id).sent_back_at is not None,
             has_tools=self._has_tools,
         )
 
@@ -275,7 +277,7 @@ class _Brief:
         return render(
             "worker_context.md",
             task=reader.task(task),
-            repeats_title=opens_with(task.body, task.title),
+            repeats_title=_repeats_title(task, is_part=bool(self._roots)),
             house_rules=board.house_rules(),
             check="\n".join(checks.checks_of(store, task)),
             has_tools=self._has_tools,
@@ -402,9 +404,16 @@ def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) ->
     return folder if any(Path(folder).glob("*")) else None
 
 
+def _repeats_title(task: Task, *, is_part: bool) -> bool:
+    """A plan's task is known to others by its title, which the start of a longer sentence does not show."""
+    first = (task.body or "").partition("\n")[0].rstrip(". ")
+    return first == task.title.rstrip(". ") if is_part else opens_with(task.body, task.title)
+
+
 def _left_out(store: Store, task: Task) -> list[str]:
     left_out = details.left_out_of(store.workspaces.of(task.id)) if task.workspace_kind == "worktree" else {}
-    return [f"Not committed to {task.branch_name}: {names} ({reason})" for reason, names in left_out.items()]
+    lost = {reason: names for reason, names in left_out.items() if reason != Reason.REGENERABLE}
+    return [f"Not committed to {task.branch_name}: {names} ({reason})" for reason, names in lost.items()]
 
 
 def _facts(task: Task) -> list[str]:

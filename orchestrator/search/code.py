@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 from pathlib import PurePosixPath
 
+from orchestrator.board.amending import CHANGE_TITLE
 from orchestrator.board.board import Board
 from orchestrator.board.details import originals
 from orchestrator.domain.problem import WorkspaceError
@@ -111,9 +112,11 @@ def starting_points(board: Board, store: Store, task: Task, *, hurried: bool) ->
     """For a brief: the files that stand out for the task or its root, and the guides that apply to them."""
     with suppress(WorkspaceError):
         if tracked := tracked_for(board, store, task):
+            texts = [text_of(store, card) for card in filter(None, [task, store.parts.root(task.id)])]
+            # Triago's own title for a requested change says nothing about the code.
             rankings = [
-                rank(board.home, tracked, *text_of(store, card), _MOST_IN_BRIEF, hurried=hurried)
-                for card in filter(None, [task, store.parts.root(task.id)])
+                rank(board.home, tracked, title.replace(CHANGE_TITLE, ""), body, _MOST_IN_BRIEF, hurried=hurried)
+                for title, body in texts
             ]
             standing_out = [_standing_out(ranking, len(tracked.readable)) for ranking in rankings]
             in_turn = dict.fromkeys(file.path for files in zip_longest(*standing_out) for file in files if file)

@@ -113,3 +113,16 @@ def test_every_door_gives_the_words_to_one_new_task_before_the_review(triago, fi
     assert (added["body"], added["assignee"], added["status"]) == ("Make it read better.", "backend", "ready")
     assert (triago.status(review), triago.status(root)) == ("todo", "todo")
     assert triago("context", review).out.count("Make it read better.") == 1
+
+
+def test_the_root_gives_the_last_runs_own_words(triago, project, finished, agents):
+    root, *_ = finished()
+    (fixer,) = triago("request-changes", root, "Leave links alone.", "--json").json["sent_back"]
+    brief = triago("context", fixer).out
+    assert "do not complete: block" in brief
+    assert brief.startswith(f"# Task {fixer}: Make the requested changes")
+    assert agents("echo TODO >> a; triago complete --summary 'Could not; left a TODO'") == ["backend"]
+    assert triago.task(root)["result"].startswith("Could not; left a TODO")
+    lines = triago("status", "--json").json["finished"]
+    assert "Could not; left a TODO" in next(str(line) for line in lines if root in line.values())
+    assert "Could not; left a TODO" in triago("merge", root).out

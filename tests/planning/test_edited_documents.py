@@ -238,3 +238,57 @@ def test_random_edits_are_reported_as_they_were_made(seed):
     change = compare(*("".join(f"- R-{n}: {one}\n" for n, one in enumerate(text)) for text in (old, new)))
     found = [change.added, change.removed, [was for was, _ in change.reworded]]
     assert [{one.partition(": ")[2] for one in kind} for kind in found] == [set(added), set(removed), set(reworded)]
+
+
+@pytest.mark.parametrize("reply", [FIRST, plan(task("export", body=EXPORT), task("search", body=SEARCH))])
+def test_old_work_does_not_count_for_new_words_when_the_replan_fails(triago, give, reply):
+    first = give(PRD, reply)
+    root, (export, search) = first["task_id"], first["child_ids"]
+    give(PRD.replace("PDF", "a PDF booklet"), error(400, "No"), status=1)
+    assert states(triago.show(root))[0] == "gap"
+    assert f"triago replan {root}" in triago("claim", search, status=1).err
+    triago("complete", export), triago("complete", search)
+    assert f"triago replan {root}" in triago.show(root)["not_running"]
+    assert states(triago.show(root))[0] == "gap"
+    give(PRD.replace("PDF", "a PDF booklet"), plan(task("booklet", covers=["L7"])))
+    triago("approve", root)
+    assert states(triago.show(root))[0] == "quoted"
+    triago("claim", triago.show(root)["subtasks"][-1])
+
+
+GLOSSARY = f"{PRD}\n## Glossary\n\nA cook is a member. An empty search must raise an error.\n"
+
+
+@pytest.mark.parametrize("edit", [("PDF", "CSV"), ("raise an error", "find nothing")], ids=["requirement", "glossary"])
+def test_a_running_worker_is_given_the_edit_before_its_report_is_taken(triago, give, edit):
+    export, _ = give(GLOSSARY, FIRST)["child_ids"]
+    agent = Mcp()
+    agent.call("claim", task_id=export)
+    give(GLOSSARY.replace(*edit), error(400, "No"), status=1)
+    with pytest.raises(Exception, match=edit[1]):
+        agent.call("complete", task_id=export, summary="Done")
+    assert triago.status(export) == "running"
+
+
+def test_an_edit_to_a_part_that_is_passed_over_is_never_called_nothing(triago, model, give):
+    root = finish(triago, give(GLOSSARY, FIRST))
+    said = give(GLOSSARY.replace("A cook is a member. ", ""))["document"]
+    assert "no model has read the edit" in said and "No longer says: Glossary: A cook is a member." in said
+    again = give(GLOSSARY.replace("raise an error", "find nothing"), plan(task("empty")))
+    assert again["task_id"] != root and len(again["proposal"]["requirements"]) == 2
+    assert "must find nothing" in model.last_turn
+
+
+def test_a_harmless_edit_names_the_new_revision_and_keeps_the_reason_to_wait(triago, give):
+    root = give(PRD, FIRST, flags=["--preview"])["task_id"]
+    assert "now revision 2" in give(RENUMBERED)["document"]
+    assert "brought it back" not in triago.show(root)["not_running"]
+
+
+@pytest.mark.parametrize("between", [" | ", " · ", ", "])
+def test_a_line_of_several_fields_is_metadata(between):
+    line = between.join(["**Author:** Dana", "**Status:** Draft", "**Last updated:** 2026-12-20"])
+    assert not compare(PRD, PRD.replace("Date: 2026-03-14", line)).asks_for_work
+    assert compare(
+        PRD, PRD.replace("Date: 2026-03-14", f"{line}{between}**Goal:** export each recipe as one page")
+    ).added
