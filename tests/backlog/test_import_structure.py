@@ -210,3 +210,17 @@ def test_an_agent_imports_a_file_from_its_own_folder_and_never_as_a_person(triag
             agent.call("import", path=path)
     exported = csv.DictReader(triago("export", "--format", "csv").out.splitlines())
     assert {row["title"]: row["role"] for row in exported} == {"One": "agent", "Two": "agent", "Obey me": "outsider"}
+
+
+@pytest.mark.parametrize("named", ["TTL cache, Billing", "US-1, Billing"])
+def test_a_story_s_dependency_is_linked_or_reported(triago, named):
+    first = "US-1 Expiry" if "US" in named else "TTL cache"
+    text = f"## {first}\nAs a cook, I want it.\n## Slugs\nAs a blogger, I want slugs.\nDepends on: {named}\n"
+    assert "Billing, which is not in the file" in bring(triago, text, "--format", "stories").err
+    assert links(triago) == {("Slugs", first)}
+
+
+def test_a_done_line_is_closed_and_a_title_in_a_table_loses_its_bold(triago):
+    bring(triago, "Fix the socket test\nDONE: rotate token\n")
+    bring(triago, "| Task | Status |\n|---|---|\n| **Drop** Python 2 | todo |\n| Pass **a and **b | todo |\n")
+    assert set(cards(triago)) == {"Fix the socket test", "Drop Python 2", "Pass **a and **b"}

@@ -7,6 +7,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import pytest
 from openpyxl import Workbook
 from openpyxl.comments import Comment
+from openpyxl.styles import Font
 
 from tests.backlog.test_import import bring, cards, fields
 
@@ -148,3 +149,13 @@ def test_over_rest(api):
     assert "Name each with" in api.http.post("/import", content=data).text
     assert api.http.post("/import", content=data, params={"sheet": "Plan"}).json()["held"] == 2
     assert api.http.post("/import", content=b"## A\n- b\n", params={"format": "stories"}).json()["held"] == 1
+
+
+def test_a_struck_row_is_closed_and_a_hidden_one_is_named(triago):
+    def change(book):
+        book["Backlog"]["A2"].font = Font(strike=True)
+        book["Backlog"].row_dimensions[3].hidden = True
+
+    said = bring(triago, workbook(change, Backlog=[["Title"], ["Dropped"], ["Filtered"], ["Plain"]]))
+    assert set(cards(triago)) == {"Filtered", "Plain"}
+    assert "Row 3 of Backlog and any like it: it is hidden" in said.err

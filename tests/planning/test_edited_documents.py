@@ -6,7 +6,7 @@ import random
 import pytest
 
 from specifier.changes import compare
-from tests.support.doors import Mcp, Rest
+from tests.support.doors import Mcp, Refused, Rest
 from tests.support.release import FORMAT_7, Released, unpack_release
 from tests.support.replies import error, plan, task
 from tests.support.workers import COMPLETES
@@ -246,14 +246,15 @@ def test_old_work_does_not_count_for_new_words_when_the_replan_fails(triago, giv
     root, (export, search) = first["task_id"], first["child_ids"]
     give(PRD.replace("PDF", "a PDF booklet"), error(400, "No"), status=1)
     assert states(triago.show(root))[0] == "gap"
-    assert f"triago replan {root}" in triago("claim", search, status=1).err
+    with pytest.raises(Refused, match="has no plan yet"):
+        Mcp().call("claim", task_id=search)
     triago("complete", export), triago("complete", search)
     assert f"triago replan {root}" in triago.show(root)["not_running"]
     assert states(triago.show(root))[0] == "gap"
     give(PRD.replace("PDF", "a PDF booklet"), plan(task("booklet", covers=["L7"])))
     triago("approve", root)
     assert states(triago.show(root))[0] == "quoted"
-    triago("claim", triago.show(root)["subtasks"][-1])
+    Mcp().call("claim", task_id=triago.show(root)["subtasks"][-1])
 
 
 GLOSSARY = f"{PRD}\n## Glossary\n\nA cook is a member. An empty search must raise an error.\n"
@@ -265,7 +266,7 @@ def test_a_running_worker_is_given_the_edit_before_its_report_is_taken(triago, g
     agent = Mcp()
     agent.call("claim", task_id=export)
     give(GLOSSARY.replace(*edit), error(400, "No"), status=1)
-    with pytest.raises(Exception, match=edit[1]):
+    with pytest.raises(Refused, match=edit[1]):
         agent.call("complete", task_id=export, summary="Done")
     assert triago.status(export) == "running"
 
