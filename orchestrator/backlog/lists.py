@@ -130,6 +130,8 @@ def _item(line: Line, parents: list[Card], headings: list[Line]) -> Item:
         item.status = _CHECKBOX_STATUSES.get(line.checkbox, Status.TRIAGE)
     elif re.fullmatch(r"~~[^~]+~~", line.text):
         item.status = Status.ARCHIVED
+    elif line.text.casefold().startswith("done:"):
+        item.status = Status.DONE
     elif headings:
         item.status = STATUSES.get(normalized(headings[-1].text), Status.TRIAGE)
     if headings:

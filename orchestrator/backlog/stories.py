@@ -146,13 +146,23 @@ def read_story(records: Records, story: Section) -> Item:
     item.keys = [*filter(None, [_id_in(heading.text)]), where]
     for name, text in fields:
         if usual_role(name) == "depends_on":
-            names = dict.fromkeys([*_STORY_ID.findall(text), *_KEY.findall(text)])
-            item.mentions += [Reference(WAITS_FOR, one) for one in names]
+            _add_needs(item, text)
     item.details = []
     place(item, story.path[:-1], has_status=any(usual_role(name) == "status" for name, _ in read))
     if not item.closed:
         item.status = _marked_status(heading.text) or item.status
     return item
+
+
+def _add_needs(item: Item, text: str) -> None:
+    """What is no id is taken for a title, so that it is linked, or else reported."""
+
+    def ids_in(words: str) -> list[str]:
+        return [*_STORY_ID.findall(words), *_KEY.findall(words)]
+
+    item.mentions += [Reference(WAITS_FOR, one) for one in dict.fromkeys(ids_in(text))]
+    parts = re.split("[,;]", re.sub(r"\([^()]*\)", "", text)) if ids_in(text) else [text]
+    item.needs += [title for one in parts if not ids_in(one) and (title := one.strip("*_`. "))]
 
 
 def _own_fields(story: Section) -> Iterator[tuple[str, str]]:

@@ -33,6 +33,7 @@ from orchestrator.domain.task import Role, Status
 _SEPARATORS = ",;\t|"
 SEARCHED_LINES = 30
 # An empty cell, or what Markdown puts in and around a table.
+_BOLD = re.compile(r"(?<![\w*/])\*\*(\w[^*]*)(?<=\S)\*\*(?![\w*/])")
 _RULE = re.compile(r"\s*(?::?-{3,}:?\s*|```\s*)?")
 
 _OWN_COLUMNS = {"id", "title", "body", "tenant", "waitsfor"}
@@ -153,6 +154,7 @@ def read_grids(grids: list[Grid], columns: Columns, notes: list[str]) -> list[di
         numbers = [number for number, _ in rows]
         items = dict(zip(numbers, _items(grid.names, rows, grid.where, own, said), strict=True))
         for item in items.values():
+            item.title = _BOLD.sub(r"\1", item.title)
             if not item.closed and re.fullmatch(r"~~[^~]+~~", item.title):
                 item.status = Status.ARCHIVED
         found.append({number: item for number, item in items.items() if item.title})

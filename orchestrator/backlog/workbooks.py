@@ -25,6 +25,7 @@ from orchestrator.backlog.item import MAX_ROWS, Item, check_count, counted, keep
 from orchestrator.backlog.records import Columns, format_date, normalized, quoted
 from orchestrator.backlog.tables import SEARCHED_LINES, Grid, best_header, header_of, holds_cards, read_grids
 from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Status
 
 # Real workbooks unpack to about ten times their size.
 _MOST_GROWTH = 100
@@ -49,6 +50,10 @@ class _Sheet:
     merged: list[tuple[int, int, int, int]] = field(default_factory=list)
     # Links' addresses and cells' comments, by row.
     extras: dict[int, list[tuple[str, str]]] = field(default_factory=dict)
+
+    # The rows that are hidden, and the texts of each row that are struck through.
+    hidden: set[int] = field(default_factory=set)
+    struck: dict[int, set[str]] = field(default_factory=dict)
 
     def texts(self, numbers: Sequence[int]) -> list[str]:
         extras = {number: [text for _, text in self.extras.get(number, ())] for number in numbers}
@@ -83,10 +88,14 @@ def read_workbook(data: bytes, chosen: Sequence[str], columns: Columns, notes: l
         if not rows:
             texts.append((len(items), f"The sheet {sheet.name}:"))
             notes.append(f"The sheet '{sheet.name}' gives no card.")
+        if hidden := sorted(sheet.hidden.intersection(rows)):
+            notes.append(f"Row {hidden[0]} of {sheet.name} and any like it: it is hidden, and is read all the same.")
         for number in sheet.rows:
             if item := rows.get(number):
                 item.details += sheet.extras.get(number, [])
                 item.details += [("Sheet", sheet.name)] * (len(sheets) > 1)
+                if not item.closed and item.title in sheet.struck.get(number, ()):
+                    item.status = Status.ARCHIVED
                 items.append(item)
             elif not rows or number != grid.header or number in sheet.extras:
                 texts += [(len(items), text) for text in sheet.texts([number])]
@@ -214,6 +223,8 @@ def _read_sheets(data: bytes, chosen: Sequence[str], notes: list[str]) -> Iterat
     apply_stylesheet(reader.archive, book := reader.wb)
     formats = BUILTIN_FORMATS | dict(enumerate(book._number_formats, BUILTIN_FORMATS_MAX_SIZE))
     styles = {index: formats.get(style.numFmtId, "") for index, style in enumerate(book._cell_styles)}
+    fonts = {index for index, font in enumerate(book._fonts) if font.strike}
+    striking = {index for index, style in enumerate(book._cell_styles) if style.fontId in fonts}
     size, is_noted = 0, False
     for name, (entry, path) in parts.items():
         sheet = _Sheet(name, entry.state != "visible")
@@ -225,6 +236,8 @@ def _read_sheets(data: bytes, chosen: Sequence[str], notes: list[str]) -> Iterat
                 shown = {c["column"]: _shown(c["value"], styles.get(c["style_id"], "")) for c in cells}
                 if row := {column: text for column, text in shown.items() if text}:
                     sheet.rows[number] = row
+                if struck := {shown[cell["column"]] for cell in cells if cell["style_id"] in striking}:
+                    sheet.struck[number] = struck
                 # Many cells can share one long text.
                 if (size := size + sum(map(len, row.values()))) > _MAX_UNPACKED:
                     raise InvalidInput(_TOO_LARGE)
@@ -232,6 +245,7 @@ def _read_sheets(data: bytes, chosen: Sequence[str], notes: list[str]) -> Iterat
                     notes.append(
                         f"Row {number} of {name} and any like it: a formula has no saved value, and stays text."
                     )
+        sheet.hidden = {int(row) for row, look in parser.row_dimensions.items() if look.get("hidden") in ("1", "true")}
         sheet.rows = dict(sorted(sheet.rows.items()))
         sheet.merged = [cells.bounds for cells in parser.merged_cells.mergeCell] if parser.merged_cells else []
         for reference, label, text in _extras(reader.archive, path, parser.hyperlinks.hyperlink):
