@@ -106,7 +106,7 @@ def compare(old_text: str, new_text: str) -> Change:
     old_code = set(code_blocks(old_text))
     code = [one for one in code_blocks(new_text) if one not in old_code]
     new_asides = _asides_only_in(after, before)
-    told = terms(" ".join([*(one.quote for one in [*new, *moved.values()]), *code, *new_asides]))
+    told = terms(" ".join([*(one.quote for one in [*new, *moved.values(), *after.asides]), *code]))
     old_lines = {line.strip() for line in old_text.splitlines()}
     lines = [line for line in map(str.strip, new_text.splitlines()) if line not in old_lines]
     matched = len(before.requirements) - len(removed)

@@ -160,6 +160,15 @@ def _roots_proposal(s: Situation, task: Task) -> Wait | None:
     return _wait(Kind.PROPOSAL, "a change to its plan waits for you", _do("approve", str(root_id)), card_id=root_id)
 
 
+def _unplanned_edit(s: Situation, task: Task) -> Wait | None:
+    """The task would work from words that its document no longer has."""
+    for card_id in s.store.parts.upwards(task.id):
+        if s.store.editions.differences(card_id, only_unplanned=True) and s.store.parts.subtasks(card_id):
+            pieces = "its document was edited, and the change has no plan yet", _do("replan", card_id, "", "To plan it")
+            return _wait(Kind.UNPLANNED_EDIT, *pieces, card_id=None if card_id == task.id else card_id)
+    return None
+
+
 def _blocked(s: Situation, task: Task) -> Wait:
     store, block = s.store, s.store.events.last_block(task.id)
     reason = (block and block.reason) or task.last_failure_error or "no reason was given"
@@ -522,6 +531,7 @@ RULES = (
     Rule(_setback, (Kind.QUESTIONS, Kind.PARKED), _TRIAGE, binds_all=True),
     Rule(_held, HOLDS, binds_all=True),
     Rule(_roots_proposal, (Kind.PROPOSAL,), binds_all=True),
+    Rule(_unplanned_edit, (Kind.UNPLANNED_EDIT,), _QUEUED, binds_all=True),
     Rule(_needs_what_is_open, (Kind.TAKEN_OVER,), _QUEUED, binds_all=True),
     Rule(_editing, (Kind.EDITING,), _TRIAGE, binds_all=True),
     Rule(_setback, (Kind.BACKING_OFF,), _TRIAGE),

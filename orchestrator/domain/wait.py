@@ -57,6 +57,7 @@ class WaitKind(StrEnum):
     BEING_PLANNED = "being_planned", _WORK, "A model is being asked about it."
     BEING_INVESTIGATED = "being_investigated", _WORK, "An agent is trying to reproduce its bug."
     UNFINISHED_PLAN = "unfinished_plan", _PERSON, "Its planning was interrupted, and a part is kept.", NeedKind.FAILURE
+    UNPLANNED_EDIT = "unplanned_edit", _PERSON, "Its document has an edit with no plan yet.", NeedKind.FAILURE
     QUESTIONS = "questions", _PERSON, "The planner asked questions.", NeedKind.QUESTION
     PARKED = "parked", _PERSON, "Auto-decompose failed on it too often.", NeedKind.FAILURE
     BACKING_OFF = "backing_off", _TIME, "Auto-decompose failed on it, and tries again later."

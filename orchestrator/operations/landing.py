@@ -131,7 +131,6 @@ def merge(
     """
     with _finished(board, actor, task_id, "merge", progress, commit) as (store, work):
         merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task), proof=work.proof)
-        merged.notes += amending.change_notes(store, work.task)
         try:
             if work.landing:
                 result.record(work, **asdict(work.landing))
@@ -304,7 +303,8 @@ def _merge(
         trial.hand_over(new)
         # Asked now too, so that nobody waits for a long check to hear it.
         Move(work.repository, base.name, base.local, new).check()
-        merged.notes, merged.upstream_commits = list(map(str, work.notes())), work.upstream_commits
+        merged.notes = [*amending.change_notes(store, work.task), *map(str, work.notes())]
+        merged.upstream_commits = work.upstream_commits
         if has_commands:
             confine_git(board, store, work.task, trial.folder)
             fetch_as_person(trial, base.tip)
