@@ -228,6 +228,14 @@ def _being_investigated(s: Situation, task: Task) -> Wait | None:
     return _wait(Kind.BEING_INVESTIGATED, "it is being investigated") if is_busy else None
 
 
+def _investigation_over(s: Situation, task: Task) -> Wait | None:
+    """Nothing would judge a second run on an investigation's card."""
+    if not (found := s.store.investigations.run_by(task.id)):
+        return None
+    again = Remedy("triage --investigate", (found.task_id,), "--fresh", "For another")
+    return _wait(Kind.INVESTIGATION_OVER, "it only held one investigation's run", _do("archive", task), again)
+
+
 def _unfinished_plan(s: Situation, task: Task) -> Wait | None:
     """Automation would pay to begin it again."""
     partial = s.store.plans.partial(task.id)
@@ -527,6 +535,7 @@ RULES = (
     Rule(_suggestion, (Kind.SUGGESTION,), _TRIAGE, binds_all=True),
     Rule(_being_planned, (Kind.BEING_PLANNED,), binds_all=True),
     Rule(_being_investigated, (Kind.BEING_INVESTIGATED,)),
+    Rule(_investigation_over, (Kind.INVESTIGATION_OVER,), (*_TRIAGE, *_QUEUED), binds_all=True),
     Rule(_unfinished_plan, (Kind.UNFINISHED_PLAN,), _TRIAGE, binds_all=True),
     Rule(_setback, (Kind.QUESTIONS, Kind.PARKED), _TRIAGE, binds_all=True),
     Rule(_held, HOLDS, binds_all=True),

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from orchestrator import config, processes
@@ -124,11 +125,13 @@ class _Investigator:
     @contextmanager
     def _free_place(self, found: Investigation) -> Iterator[None]:
         """A dispatcher may have filled the place while the copy was made. It starts nothing inside this block."""
+        board = self._board
+        no_room = partial(why_no_room, board, self._store, self._settings, self._order)
         while True:
             self._check_is_wanted(found)
-            if not why_no_room(self._board, self._store, self._settings, self._order):
-                with self._turn() as has_turn:
-                    if has_turn and not why_no_room(self._board, self._store, self._settings, self._order):
+            if not no_room():
+                with self._turn() as has_turn, board.backend.locked(board.home.spawn_lock, wait=1) as may_start:
+                    if has_turn and may_start and not no_room():
                         yield
                         return
             time.sleep(_LOOK_SECONDS)

@@ -56,6 +56,7 @@ class WaitKind(StrEnum):
     SUGGESTION = "suggestion", _PERSON, "Triage would close it.", NeedKind.SUGGESTION
     BEING_PLANNED = "being_planned", _WORK, "A model is being asked about it."
     BEING_INVESTIGATED = "being_investigated", _WORK, "An agent is trying to reproduce its bug."
+    INVESTIGATION_OVER = "investigation_over", _PERSON, "It only held an investigation's run, and was reopened."
     UNFINISHED_PLAN = "unfinished_plan", _PERSON, "Its planning was interrupted, and a part is kept.", NeedKind.FAILURE
     UNPLANNED_EDIT = "unplanned_edit", _PERSON, "Its document has an edit with no plan yet.", NeedKind.FAILURE
     QUESTIONS = "questions", _PERSON, "The planner asked questions.", NeedKind.QUESTION

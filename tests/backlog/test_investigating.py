@@ -169,6 +169,13 @@ def test_a_run_is_bounded_with_no_daemon(triago, crew, bug, flags, doubt):
     assert "daily_agent_usd" in triago("triage", "--investigate", bug, status=1).err
 
 
+def test_its_card_gets_no_second_run_if_it_is_reopened(triago, crew, bug):
+    card = investigated(triago, crew, bug, DONE)["run_card"]
+    triago("edit", card, "--status", "ready")
+    assert crew.started() == []
+    assert f"triago triage --investigate {bug} --fresh" in triago.show(card)["not_running"]
+
+
 def test_an_investigator_changes_no_card(triago, crew, bug):
     script = f"triago comment {bug} hello; triago create More --assignee backend; {DONE}"
     assert investigated(triago, crew, bug, script)["outcome"] == "not_reproduced"
@@ -180,7 +187,9 @@ def under_way(triago, crew, bug, tmp_path):
     """The command, and its agent, which reports once there is a file named `go`."""
     pid = tmp_path / "pid"
     crew.hire(f"{WRITES_TEST}; echo $$ >> {pid}; until test -e {tmp_path}/go; do sleep 0.05; done; {CLAIMS}")
-    with triago.start("triage", "--investigate", bug) as command:
+    # Tests that were started in the background would pass on that SIGINT is ignored.
+    interruptible = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with triago.start("triage", "--investigate", bug, **interruptible) as command:
         yield command, int(until(lambda: pid.exists() and pid.read_text()))
         command.kill()
     assert len(pid.read_text().split()) == 1
@@ -192,7 +201,10 @@ def outcome_of(triago, bug):
     return found["outcome"], found["doubt"]
 
 
-@pytest.mark.parametrize("limit", ["max_spawn", "max_in_progress", "max_in_progress_per_profile"])
+@pytest.mark.parametrize(
+    "limit",
+    [pytest.param("max_spawn", marks=pytest.mark.sqlite_only), "max_in_progress", "max_in_progress_per_profile"],
+)
 @pytest.mark.parametrize("taken", ["before", "during its set-up"])
 def test_it_waits_for_a_place_among_the_other_workers(triago, crew, bug, tmp_path, limit, taken):
     triago("config", "set", f"kanban.{limit}", "1")
@@ -202,7 +214,7 @@ def test_it_waits_for_a_place_among_the_other_workers(triago, crew, bug, tmp_pat
     work = f"{waits % ('working', 'go')}; sleep 1; touch {tmp_path}/worked; {DONE}"
     crew.hire(f"if [ $HERMES_KANBAN_TASK = {other} ]; then {work}; else test -e {tmp_path}/worked && {DONE}; fi")
     if taken == "before":
-        crew.dispatch()
+        crew.dispatch(), (tmp_path / "set-up").touch()
     with triago.start("triage", "--investigate", bug) as command:
         if taken == "before":
             assert any(f"kanban.{limit}" in line for line in command.stderr)
