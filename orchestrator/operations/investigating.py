@@ -173,7 +173,7 @@ def why_no_bug_report(store: Store, task: Task) -> str | None:
     texts = [task.body or "", *(one.body for one in store.comments.without_notes(task.id))]
     if _BUG_TITLE.search(task.title) or any(map(_FAILURE_QUOTED.search, texts)):
         return None
-    return "no tag, title or quoted error shows a bug (name it, or let `triago triage --all` assess it first)"
+    return "no tag, title or quoted error shows a bug (name it, or have triage assess it first)"
 
 
 class _Chooser:
