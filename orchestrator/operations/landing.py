@@ -248,7 +248,8 @@ def _merge(
         trial.hand_over(new)
         # Asked now too, so that nobody waits for a long check to hear it.
         Move(work.repository, base.name, base.local, new).check()
-        merged.notes, merged.upstream_commits = list(map(str, work.notes())), work.upstream_commits
+        merged.notes = [*amending.change_notes(store, work.task), *map(str, work.notes())]
+        merged.upstream_commits = work.upstream_commits
         if has_commands:
             confine_git(board, store, work.task, trial.folder)
             fetch_as_person(trial, base.tip)
