@@ -159,6 +159,9 @@ def _has_pull_request(c: Candidate) -> Obstacle | None:
         return _for_person(c, "pull_request_merged", "it has changed since its pull request was merged")
     if c.project.land == Land.MERGE or not c.entry:
         return _for_now(c, "pull_request", f"it lands through its pull request, {pull.url}")
+    pushed = c.store.landings.get(c.task.id, str(c.workspace.head_commit)).pushed
+    if pushed and pushed == pull.head and pull.state == PullRequestState.OPEN:
+        return _for_now(c, "pushed", "it has been pushed")
     if pull.state == PullRequestState.STALLED:
         return _for_person(c, "pull_request_stalled", f"its pull request has stalled: {pull.reason}")
     if pull.heard_outsider:

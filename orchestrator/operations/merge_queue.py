@@ -160,6 +160,13 @@ class _Try:
         if candidate is None or locating.is_elsewhere(self.board, candidate.workspace):
             return
         try:
+            yield from self._land_or_record(candidate)
+        except (Conflict, WorkspaceError, OSError) as error:
+            # Even the cause could not be read, as with a damaged folder. That must not stop the entries after it.
+            yield self._delay(problem_of(error))
+
+    def _land_or_record(self, candidate: Candidate) -> Iterator[Turn]:
+        try:
             yield from self._land(candidate)
         except _Stopped:
             return
@@ -212,7 +219,7 @@ class _Try:
 
     def _leave(self, candidate: Candidate, obstacle: Obstacle) -> Iterator[Turn]:
         """A person is told once of each obstacle that is theirs to end."""
-        if obstacle.problem.code in ("pull_request_merged", "given_up"):
+        if obstacle.problem.code in ("pushed", "pull_request_merged", "given_up"):
             self._remove()
         elif obstacle.needs_person and obstacle.problem.code != self.entry.told:
             if _has_landed(candidate):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.git import KEEP_BOTH, added_on, commit_files, sh, state_of
+from tests.support.git import KEEP_BOTH, added_on, commit_files, folder_of, sh, state_of
 from tests.support.replies import plan, task
 from tests.support.workers import COMPLETES, until
 
@@ -129,6 +129,13 @@ def test_a_dirty_checkout_is_left_alone_until_it_is_cleared(triago, merging, ben
     assert [one["kind"] for one in triago.show(task_id)["events"]].count("landing_held") == 1
     sh(merging, undo)
     assert tick(triago) == {task_id: "merged"}
+
+
+def test_a_damaged_folder_stops_no_other_result(triago, merging, bench):
+    damaged, other = bench.work("touch a"), bench.work("touch b")
+    sh(merging, "echo mine > a")
+    (folder_of(triago, damaged) / ".git/index").write_text("damaged")
+    assert (tick(triago)[other], added_on(merging)) == ("merged", {"b"})
 
 
 def test_a_deleted_branch_is_not_merged(triago, merging, bench):

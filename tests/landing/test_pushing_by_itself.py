@@ -102,6 +102,14 @@ def test_only_a_fixs_own_change_to_ci_holds_it(triago, bench, hub):
     assert hub.git("show", f"{hub[1].branch}:.github/workflows/ci.yml") == "on: push"
 
 
+def test_what_a_person_has_pushed_no_longer_needs_them(triago, bench, hub):
+    triago("release", task_id := from_outsider(triago))
+    bench.work(WORKFLOW, task_id=task_id)
+    assert tick(triago) == {task_id: "left"}
+    triago("pr", task_id, "--squash")
+    assert (triago("status", "--json").json["needs_you"], tick(triago)) == ([], {})
+
+
 def test_a_persons_own_change_to_ci_is_pushed(triago, bench, hub):
     task_id = bench.work(WORKFLOW)
     assert tick(triago) == {task_id: "pushed"}
