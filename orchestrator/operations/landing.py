@@ -325,7 +325,14 @@ def _related(store: Store, task: Task) -> list[Task]:
 
 
 def free_merged(board: Board, store: Store, work: FinishedWork, merged: Merged) -> None:
-    tasks = [one for one in _related(store, work.task) if one.workspace_kind == "worktree"]
+    # Asking of each later task whether it is merged would make a stack cost the square of its height.
+    later = {
+        one.id: store.workspaces.of(one.id).head_commit for one in finished_chain(store.links.dependants, work.task)
+    }
+    heads, covered = list(filter(None, later.values())), [work.commit, work.base.tip]
+    ahead = set(work.repository.git.commits(heads, covered)) if heads else set()
+    related = (one for one in _related(store, work.task) if later.get(one.id) not in ahead)
+    tasks = [one for one in related if one.workspace_kind == "worktree"]
     own = {store.workspaces.of(one.id).path for one in [work.task, *store.parts.descendants(work.task.id)]}
     merged.freed_folders, kept = cleanup.free_folders(board, store, [one.id for one in tasks])
     merged.kept = {folder: reason for folder, reason in kept.items() if folder in own}
