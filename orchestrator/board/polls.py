@@ -40,6 +40,12 @@ def record(board: Board, name: str, state: PollState) -> None:
         board.backend.write(_file(board), json.dumps({key: asdict(one) for key, one in known.items()}))
 
 
+def forget(board: Board) -> None:
+    """After a change to the project, which may have mended a poll or ended it."""
+    if states(board):
+        board.backend.write(_file(board), "{}")
+
+
 @contextmanager
 def turn_at(board: Board, name: str, wait: float) -> Iterator[bool]:
     """One process at a time does a poll's work, on any host. Yields False if another was still at it."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator import config
 from orchestrator.backlog import posting
+from orchestrator.backlog.assessment import is_in_a_plan
 from orchestrator.backlog.following import MOST_PAID_TURNS, Follower
 from orchestrator.backlog.item import counted
 from orchestrator.backlog.posting import Post as Post
@@ -71,21 +72,24 @@ def _assess_issues(visit: Visit) -> None:
         with board.write() as store:
             if not (turns := _charge(store)):
                 return
-            result = None
             try:
                 result = assess(board, visit.actor, AssessRequest(list(turns)))
-            finally:
-                # An attempt that no model answered was free.
-                is_paid = bool(result and any(call.outcome == "ok" or call.output_tokens for call in result.calls))
-                failed = {card.task.id: card.error for card in result.cards if card.error} if result else dict(turns)
-                with store.transaction():
-                    for task_id, before in turns.items():
-                        store.sources.update(task_id, paid_turns=before + is_paid)
-                        if task_id in failed:
-                            store.sources.update(task_id, awaits_assessment=True)
-        if failed:
-            raise TriagoError(str(next(iter(failed.values()))))
+            except TriagoError:
+                # It is raised before any request, as when no model has been chosen.
+                _refund(store, turns)
+                raise
+            # An attempt that no model answered was free.
+            if not any(call.outcome == "ok" or call.output_tokens for call in result.calls):
+                _refund(store, turns)
+            with store.transaction():
+                # A card that the reporter has answered meanwhile goes on waiting.
+                for card in (one for one in result.cards if not (one.error or one.is_outdated)):
+                    store.sources.update(card.task.id, awaits_assessment=False)
+        if error := next((card.error for card in result.cards if card.error), None):
+            raise TriagoError(error)
         visit.tell(f"Assessed {', '.join(turns)}.")
+        if any(card.is_outdated for card in result.cards) or result.refused:
+            return
 
 
 def _charge(store: Store) -> dict[str, int]:
@@ -99,16 +103,21 @@ def _charge(store: Store) -> dict[str, int]:
             # A released card goes to the planner as soon as it is answered. It is looked at again when that has ended.
             if valid_lease(store, task.id):
                 continue
-            store.sources.update(task.id, awaits_assessment=False)
-            if task.status != Status.TRIAGE or store.plans.proposal(task.id):
-                continue
-            if source.paid_turns < MOST_PAID_TURNS:
-                store.sources.update(task.id, paid_turns=source.paid_turns + 1)
+            is_wanted = task.status == Status.TRIAGE and not (
+                store.plans.proposal(task.id) or is_in_a_plan(store, task)
+            )
+            if is_wanted and source.paid_turns < MOST_PAID_TURNS:
                 turns[task.id] = source.paid_turns
-            elif source.paid_turns == MOST_PAID_TURNS:
-                store.sources.update(task.id, paid_turns=source.paid_turns + 1)
+            elif is_wanted and source.paid_turns == MOST_PAID_TURNS:
                 tell(store, task.id, f"It was assessed {MOST_PAID_TURNS} times, and is now assessed only if you ask.")
+            store.sources.update(task.id, awaits_assessment=task.id in turns, paid_turns=source.paid_turns + is_wanted)
     return turns
+
+
+def _refund(store: Store, turns: dict[str, int]) -> None:
+    with store.transaction():
+        for task_id, before in turns.items():
+            store.sources.update(task_id, paid_turns=before)
 
 
 def _planning_leaves_room(board: Board) -> bool:

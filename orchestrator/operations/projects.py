@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from orchestrator import limits
+from orchestrator.board import polls
 from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
 from orchestrator.domain.landing import Land, Project
@@ -178,6 +179,7 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
 
                 stop_waiting_for_base(store, task_id)
                 store.workspaces.update(task_id, red_base=None)
+        polls.forget(saved.board)
     if project.land not in (Land.MANUAL, old and old.land):
         saved.warnings += _limits_of_landing(saved)
     if home.project_boards().get(repository) != slug:

@@ -460,3 +460,54 @@ def test_two_daemons_follow_and_assess_only_new_issues(serve, repo, triago, daem
     until(lambda: cards(triago)["Old"]["status"] == "archived")
     assert [one["title"] for one in triago("triage", "--json").json["cards"]] == ["New"]
     assert (len(server.requests), len(triago("list", "--archived", "--json").json)) == (1, 2)
+
+
+def test_an_assessment_that_a_kill_cut_short_is_made_by_the_next_daemon(serve, followed, triago, daemon):
+    is_asked, is_dead = threading.Event(), threading.Event()
+
+    def reply(request):
+        is_asked.set()
+        is_dead.wait(60)
+        return json.dumps(opinions()(request))
+
+    serve(reply)
+    triago("config", "set", "kanban.dispatch_interval_seconds", "0.3")
+    followed.file_issue("New")
+    first = daemon()
+    until(is_asked.is_set)
+    first.kill()
+    first.wait()
+    is_dead.set()
+    daemon()
+    until(lambda: any(one["model"] for one in triago("triage", "--json").json["cards"]))
+
+
+def test_a_failure_is_forgotten_with_the_tracker(followed, triago, github):
+    github.user = None
+    triago("sync", status=1)
+    assert "gh auth login" in triago("status").out
+    triago("project", "--tracker", "none")
+    assert "has failed" not in triago("status").out
+
+
+def test_a_restored_board_goes_on_following(decided, followed, triago, github, tmp_path, monkeypatch):
+    triago("sync", "--post", "--yes")
+    followed[3].unlabel("bug")
+    triago("edit", decided["Vague"], "--title", "Mine")
+    triago("export", tmp_path / "board.json")
+    triago("project", "--remove")
+    triago("project", "--tracker", "github")
+    triago("import", tmp_path / "board.json")
+    writes = len(github.writes)
+    triago("sync", "--post", "--yes")
+    assert sorted(one["title"] for one in triago("list", "--archived", "--json").json) == ["Copy", "Mine", "Original"]
+    assert len(github.writes) == writes
+
+
+def test_post_asks_at_a_terminal(decided, followed, triago, github):
+    for answer, writes in ((b"n\n", 0), (b"y\n", 4)):
+        keyboard, terminal = os.openpty()
+        os.write(keyboard, answer)
+        assert "Duplicate of #1" in triago.start("sync", "--post", stdin=terminal).communicate()[0]
+        os.close(keyboard), os.close(terminal)
+        assert len(github.writes) == writes
