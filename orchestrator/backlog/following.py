@@ -33,6 +33,7 @@ from orchestrator.forges.protocols import Account, Changes, Issue, Tracker
 from orchestrator.store.sources import Following, Source
 from orchestrator.store.store import Store
 from orchestrator.workspaces.locating import located_for_several
+from specifier.card import MAX_TITLE_CHARACTERS
 
 RELEASING_LABEL = "triago"
 # The first assessment, and three answers.
@@ -188,7 +189,7 @@ class Follower:
 
     def _item(self, issue: Issue) -> Item:
         author, number = self._author(issue.author), str(issue.number)
-        title = limits.storable(issue.title).strip()[: limits.MAX_TITLE_CHARACTERS] or f"Issue {number}"
+        title = limits.storable(issue.title).strip()[:MAX_TITLE_CHARACTERS] or f"Issue {number}"
         item = Item(f"issue {number}", title, limits.storable(issue.body).strip(), [number, issue.url])
         item.unique_key, item.created_at, item.is_from_tracker = issue.url, issue.created_at, True
         item.author, item.role, item.former_identities = author.name, author.role, [["", number, title]]
