@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 from orchestrator.board import pulls, reviews
 from orchestrator.board.automation import halt
@@ -291,7 +292,7 @@ class _Look:
                 raise _Overtaken
             if base:
                 store.workspaces.update(task.id, base_to_merge=base)
-            facts = {"tip": work.commit, "about": about, "heard_outsider": found.has_strangers}
+            facts: dict[str, Any] = {"tip": work.commit, "about": about, "heard_outsider": found.has_strangers}
             pulls.begin_round(
                 store, self.pull, found.items, words, texts, partial(landing.profile_can_edit, board, task), **facts
             )
@@ -342,7 +343,11 @@ class _Look:
         landed = {one.tip: one for one in records if git.commit_of(one.tip) and head.landing_of(task_id, one.tip)}
         if not (seen.merge_commit and git.commit_of(seen.merge_commit)):
             raise WorkspaceError(f"{self._remote.base_name} does not show its merge yet")
-        facts = {"state": LandingState.MERGED, "base_branch": known.base_branch, "landed_at": seen.merge_commit}
+        facts: dict[str, Any] = {
+            "state": LandingState.MERGED,
+            "base_branch": known.base_branch,
+            "landed_at": seen.merge_commit,
+        }
         with self._changing():
             for one in landed.values():
                 store.landings.put(replace(one, how=FOUND, fault=None, **facts))
