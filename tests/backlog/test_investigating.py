@@ -405,7 +405,7 @@ def test_a_quoted_error_marks_a_bug_report_and_the_rest_are_told_why(triago, cre
     command = "triage", "--investigate", "--all", "--dry-run", "--by", "backend"
     plan = triago(*command, "--json").json
     assert set(plan["runs"]) == {traced, quoted}
-    assert "have it assessed" in plan["passed_over"][plain]
+    assert "assess it first" in plan["passed_over"][plain]
 
 
 def test_no_question_is_made_up_for_an_agent(triago, crew, bug):
