@@ -234,10 +234,9 @@ class Follower:
         if source and had_it and issue.updated_at == source.updated_at:
             return None
         events = [one for one in self.tracker.label_events(issue.number) if one.label.lower() == RELEASING_LABEL]
+        last = self.store.sources.last_labelling(self.project.tracked, issue.number)
         # An event that is newer than the text which was read comes again with the next page, and with its own text.
-        if not (
-            events and events[-1].is_added and (source.labelled_at if source else 0) < events[-1].at <= issue.updated_at
-        ):
+        if not (events and events[-1].is_added and last < events[-1].at <= issue.updated_at):
             return None
         login, at = events[-1].actor.login, events[-1].at
         if not login or login.lower() not in (self._me, *self.project.trusted):

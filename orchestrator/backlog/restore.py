@@ -18,7 +18,8 @@ from orchestrator.backlog.links import add_links, first_cycle, links_to_add
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import hold
 from orchestrator.board.runs import RunEnd, end_run
-from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.problem import InvalidInput, Remedy
+from orchestrator.domain.pull import PullRequestState
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Status
 from orchestrator.store.database import Column, from_column, to_column
@@ -300,6 +301,12 @@ class Restore:
             store.imports.add(task_id, f"triago:{task_id}")
         if not task.closed and not self._options.plan:
             hold(store, task_id, self._options.author)
+        pull = store.pulls.find(task_id) if task.status == Status.DONE and not self._options.plan else None
+        # The board that it was exported from may still be following it.
+        if pull and pull.number and pull.state != PullRequestState.MERGED:
+            hold(store, task_id, self._options.author)
+            go_on = Remedy("release", (task_id,), purpose="To have its feedback fixed and answered from here")
+            report.notes.append(f"{task_id} has a pull request, and is held. {go_on.advice}")
         if not task.closed and store.holds.has(task_id):
             report.held += 1
         report.tasks.append(Added(task_id, task.title, task.status))

@@ -36,23 +36,25 @@ def send_findings_back(store: Store, review_id: str, report: Report, by: str) ->
     return sent
 
 
-def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[Task]:
+def request_changes(store: Store, task: Task, words: str, actor: Actor, writer: Author | None = None) -> list[Task]:
     """Send a task's work back, inside the caller's transaction. Returns the tasks that got the words.
 
     Given a review that has failed, the words and its findings go to the authors of the work.
+    `writer` is whose the words are, if they are not the actor's own.
     """
+    writer = writer or author_of(store, actor)
     findings = _findings_if_failed(store, task)
     authors = _authors(store, task, f"{words}\n{findings}") if findings else []
     if actor.is_agent and (risky := next((one for one in authors or [task] if is_risky(store, one)), None)):
         raise Conflict("What ", risky, " does cannot be taken back, so only a person can have it run again.")
     if authors:
-        return _send_to(store, task, authors, f"{words}\n\n{findings}", author_of(store, actor))
+        return _send_to(store, task, authors, f"{words}\n\n{findings}", writer)
     if task.status not in (Status.DONE, Status.REVIEW, Status.BLOCKED):
         then = [] if task.closed else [Remedy("comment", (task.id,), "WORDS", "To tell its worker something")]
         raise Conflict(task, f" has no work to send back: its status is {task.status}.", *then)
     waiters = store.links.dependants(task.id)
     failed = {one.id: found for one in waiters if (found := _findings_if_failed(store, one))}
-    by = _with_findings(store, author_of(store, actor), [one for one in waiters if one.id in failed])
+    by = _with_findings(store, writer, [one for one in waiters if one.id in failed])
     for review in _reopen(store, task, "\n\n".join([words, *failed.values()]), by):
         renew_rounds(store, review.id)
     for review_id in failed:

@@ -67,6 +67,20 @@ class FinishedWork:
         return [top for top in dict.fromkeys(map(store.parts.top, dict.fromkeys(held))) if top != own]
 
     @property
+    def lands_after(self) -> list[Task]:
+        """Those of `carried` that can land first.
+
+        A plan that was given up never lands. Nor could two plans that each hold a part of the other.
+        """
+        store = self.results.store
+
+        def is_built_on_this(other: Task) -> bool:
+            return any(store.parts.top(one.id) == self.task.id for one in reachable(store.links.prerequisites, other))
+
+        others = filter(None, map(store.tasks.find, self.carried))
+        return [one for one in others if (one.finished or not one.closed) and not is_built_on_this(one)]
+
+    @property
     def upstream_commits(self) -> int:
         """How many commits of the upstream come into the local base with the work."""
         base, git = self.base, self.results.git
@@ -106,9 +120,13 @@ class FinishedWork:
     def _built_on_undone_work(self) -> Iterator[Problem]:
         """A prerequisite that was merged before the task began is part of its base, and does not come with it."""
         results, store = self.results, self.results.store
-        for other in finished_chain(store.links.prerequisites, self.task):
-            known = store.workspaces.of(other.id)
-            if store.parts.root(other.id) or not (results.is_here(known) and (tip := results.tip(known))):
+        earlier = {one: store.workspaces.of(one.id) for one in finished_chain(store.links.prerequisites, self.task)}
+        # Most are in the base, which two commands show for any number of them.
+        (target := self.changes.target).learn(one.head_commit for one in earlier.values())
+        for other, known in earlier.items():
+            if store.parts.root(other.id) or not results.is_here(known):
+                continue
+            if target.has(results.branch_tip(known) or known.head_commit) or not (tip := results.tip(known)):
                 continue
             if tip not in self.changes.commits and _has_unmerged_work(results, other):
                 words = ("It was built on ", titled(other), f", which {self.base.name} no longer has.")

@@ -5,13 +5,13 @@ read. Those that need git come last, so a result that waits for a person costs t
 """
 
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 
 from orchestrator.backlog.assessment import Assessment
+from orchestrator.backlog.sources import SourceState
 from orchestrator.board import checks, holds, reviews
 from orchestrator.board.automation import halt
 from orchestrator.board.dependencies import reachable
@@ -32,9 +32,6 @@ from orchestrator.workspaces import base_branch, ci_files, locating
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import listed
 from orchestrator.workspaces.merged import Results
-
-# A task is known to be a review only once it gives a verdict. Until then its words are the only sign.
-_SOUNDS_LIKE_REVIEW = re.compile(r"\b(review|audit|verif|qa\b)", re.IGNORECASE)
 
 
 @dataclass
@@ -191,6 +188,13 @@ def _held(c: Candidate) -> Obstacle | None:
     return _for_now(c, "held", "it is on hold", Remedy("release", (c.task.id,), purpose="To let it land"))
 
 
+def _source_closed(c: Candidate) -> Obstacle | None:
+    """Closing an issue stops a card that is under way. One that had just finished is no more wanted."""
+    source = c.store.sources.find(c.task.id)
+    is_closed = source and source.state != SourceState.OPEN
+    return _for_person(c, "source_closed", "its issue has been closed") if is_closed else None
+
+
 def _from_outsider(c: Candidate) -> Obstacle | None:
     return _for_person(c, "outsiders_text", "it comes from an outsider's text") if c.has_outsiders_text else None
 
@@ -257,12 +261,14 @@ def _review_overruled(c: Candidate) -> Obstacle | None:
 
 
 def _awaits_review(c: Candidate) -> Obstacle | None:
-    for task in reachable(c.store.links.dependants, c.task):
-        # A review inside a later plan is about that plan's work.
-        if task.closed or c.store.parts.root(task.id):
-            continue
-        if _SOUNDS_LIKE_REVIEW.search(f"{task.title} {task.assignee}") or reviews.last_verdict(c.store, task):
-            return _for_now(c, "awaits_review", "it waits for its review, ", titled(task))
+    """Any task that waits for the work may give a verdict on it. Whether it is a review is known only afterwards."""
+    store = c.store
+    for task in reachable(store.links.dependants, c.task):
+        # A plan gives no verdict, and a review inside it is about that plan's work.
+        is_planned = store.parts.root(task.id) or store.parts.subtasks(task.id)
+        is_backlog = task.status == Status.TRIAGE and store.holds.has(task.id)
+        if not (task.closed or is_planned or is_backlog):
+            return _for_now(c, "awaits_review", "it waits for ", titled(task), ", which may send it back")
     return None
 
 
@@ -297,8 +303,8 @@ def _stacked(c: Candidate) -> Obstacle | None:
         carried = [one for one in carried if not _is_merged(c.store.pulls.find(one))]
     if not carried:
         return None
-    if (first := c.store.tasks.find(carried[0])) is None:
-        return _for_person(c, "stacked", "it holds the work of a card that was deleted")
+    if (first := next((one for one in c.work.lands_after if one.id in carried), None)) is None:
+        return _for_person(c, "stacked", f"it holds the work of {carried[0]}, which cannot land before it")
     words: list[Piece] = ["it is built on ", titled(first), ", which has not landed"]
     if (below := Candidate.of(c.results, first)) is None:
         return _for_person(c, "stacked", *words)
@@ -338,6 +344,7 @@ RULES: tuple[tuple[Rule, tuple[Land, ...]], ...] = (
     (_not_queued, _BOTH),
     (_taken_over, _BOTH),
     (_held, _BOTH),
+    (_source_closed, _BOTH),
     (_from_outsider, (Land.MERGE,)),
     (_not_chosen, (Land.PR,)),
     (_risky, (Land.MERGE,)),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from orchestrator.board import pulls, reviews
+from orchestrator.board import holds, pulls, reviews
 from orchestrator.board.automation import halt
 from orchestrator.board.board import Board
 from orchestrator.dispatch.polling import Hubs, Poll, Visit
@@ -146,6 +146,8 @@ class _Look:
                 self.store.pulls.update(self.pull, state=State.FIXING if self.pull.round_from else State.OPEN)
             return "was reopened"
         if self.pull.state == State.ANSWERING:
+            if holds.holder(self.store, self.pull.task_id):
+                return None
             count = answer_reviewers(self.board, self.store, self.watch.forge, self.pull.task_id, self.mask)
             return "has its reviewers answered" if count else None
         if self._is_lagging(seen):

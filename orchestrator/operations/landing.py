@@ -14,7 +14,7 @@ from orchestrator.domain.landing import LandingState
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.run import CheckResult
-from orchestrator.domain.task import Actor, Task
+from orchestrator.domain.task import Actor, Author, Role, Task
 from orchestrator.forges.protocols import ForgeError
 from orchestrator.landing import cleanup, finished, result
 from orchestrator.landing.finished import FinishedWork
@@ -187,7 +187,9 @@ def holding_finished(
             # One at a time, so that each merge is made on the result of the last.
             with seen.repository.lock("landing"):
                 result.take_back_unfinished(seen)
-                _fetch_later_commits(board, store, [one for one in related if store.workspaces.of(one.id).head_commit])
+                now = Results(board, store, seen.repository)
+                folders = {one: known for one in related if (known := store.workspaces.of(one.id)).head_commit}
+                _fetch_later_commits(board, store, [one for one in folders if not now.is_plainly_fetched(folders[one])])
                 work = finished.finished_work(board, store, store.tasks.get(task_id))
                 git = work.repository.git
                 # Commits made in both places have just been joined, as the diff showed them.
@@ -307,15 +309,21 @@ def _end_takeovers_of_plan(board: Board, store: Store, actor: Actor, work: Finis
 
 
 def hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> None:
-    if not work.task.assignee:
-        raise Conflict(work.task, " has no assignee to mend it.", Remedy("assign", (work.task.id,), "PROFILE", "First"))
     text = (
         f"This work could not be merged: {cause}\n\nIts next run gets the latest {work.base.name} merged into its "
         "folder. Make the two work together, and keep what both sides meant."
     )
     with store.transaction():
         store.workspaces.update(work.task.id, base_to_merge=work.base.tip)
-        reviews.request_changes(store, store.tasks.get(work.task.id), text, actor)
+        send_to_mend(store, work.task.id, text, actor)
+
+
+def send_to_mend(store: Store, task_id: str, text: str, actor: Actor) -> None:
+    """The text may quote a check's output, so it is never given as a person's words, whoever asked."""
+    with store.transaction():
+        if not (task := store.tasks.get(task_id)).assignee:
+            raise Conflict(task, " has no assignee to mend it.", Remedy("assign", (task.id,), "PROFILE", "First"))
+        reviews.request_changes(store, task, text, actor, Author("triago", Role.AGENT))
 
 
 def _related(store: Store, task: Task) -> list[Task]:

@@ -1,9 +1,10 @@
 """Landing several results in order: when a person asks, and by automation as the project's `--land` says."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, replace
+from functools import partial
 from typing import Any
 
 from orchestrator.board.board import Board
@@ -24,6 +25,7 @@ from orchestrator.domain.problem import (
 from orchestrator.domain.task import Actor
 from orchestrator.forges.protocols import ForgeError, Refused, Unavailable
 from orchestrator.landing import finished
+from orchestrator.landing.finished import FinishedWork
 from orchestrator.landing.rules import Candidate, first_obstacle
 from orchestrator.locks import locked
 from orchestrator.operations import landing
@@ -195,12 +197,13 @@ class _Try:
         else:
             yield self._push(candidate)
 
-    def _merge(self, candidate: Candidate) -> Iterator[Turn]:
-        def confirm() -> None:
-            now = self._now()
-            if not now or now.project != candidate.project or first_obstacle(now):
-                raise _Stopped
+    def _confirm(self, candidate: Candidate) -> None:
+        now = self._now()
+        if not now or now.project != candidate.project or first_obstacle(now):
+            raise _Stopped
 
+    def _merge(self, candidate: Candidate) -> Iterator[Turn]:
+        confirm = partial(self._confirm, candidate)
         merged = landing.merge(
             self.board, _AUTOMATION, candidate.task.id, commit=candidate.work.commit, confirm=confirm
         )
@@ -210,10 +213,14 @@ class _Try:
     def _push(self, candidate: Candidate) -> Turn:
         from orchestrator.operations import publishing
 
-        task_id, commit = candidate.task.id, candidate.work.commit
-        pull = publishing.open_pull_request(self.board, _AUTOMATION, task_id, commit=commit, unasked=True)
-        if pull.handed_over:
-            return self._turn("sent_back", f"sent back to its agent: {pull.handed_over.splitlines()[0]}")
+        confirm = partial(self._confirm, candidate)
+        try:
+            pull = publishing.open_pull_request(
+                self.board, _AUTOMATION, candidate.task.id, commit=candidate.work.commit, unasked=True, confirm=confirm
+            )
+        except publishing.NotPushed as error:
+            fault = Problem(error.problem.code, error.fault.splitlines()[0])
+            return self._send_back(candidate, error.fault, fault, publishing.hand_over)
         self._remove()
         return self._turn("pushed", f"{'opened' if pull.is_new else 'updated'} {pull.url}" if pull.url else "pushed")
 
@@ -237,7 +244,13 @@ class _Try:
             return self._delay(Problem.of("", f"the project's set-up fails on {base.name} too"))
         return self._send_back(candidate, error.fault, fault)
 
-    def _send_back(self, candidate: Candidate, cause: str, fault: Problem) -> Turn:
+    def _send_back(
+        self,
+        candidate: Candidate,
+        cause: str,
+        fault: Problem,
+        hand_over: Callable[[Store, FinishedWork, str, Actor], None] = landing.hand_over,
+    ) -> Turn:
         if self.entry.rounds >= MOST_ROUNDS:
             tried = f" Its agent has had {MOST_ROUNDS} tries."
             return self._refuse(candidate, Problem.of(fault.code, fault.ended(), tried))
@@ -248,8 +261,8 @@ class _Try:
                 return self._turn("left", fault.sentence)
             with store.transaction():
                 store.merge_queue.update(self.entry, rounds=self.entry.rounds + 1)
-                # As an agent, so that the check's output does not reach the worker as a person's words.
-                landing.hand_over(store, work, cause, replace(_AUTOMATION, is_orchestrator=True))
+                # As an agent, since only a person may have a risky step run again.
+                hand_over(store, work, cause, replace(_AUTOMATION, is_orchestrator=True))
         except Conflict as error:
             return self._refuse(candidate, Problem.of(fault.code, fault.sentence, " ", error, *fault.remedies))
         return self._turn("sent_back", f"sent back to its agent: {fault.sentence}")

@@ -1,13 +1,12 @@
 """Pushing finished work, and opening its pull request."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from orchestrator.board import checks, pulls, reviews
+from orchestrator.board import checks, pulls
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import reachable
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError, titled
 from orchestrator.domain.pull import PullRequestState
@@ -19,17 +18,16 @@ from orchestrator.landing.answering import answer_reviewers
 from orchestrator.landing.finished import FinishedWork
 from orchestrator.landing.pushed import PushedBranch, name_on_remote
 from orchestrator.landing.remote import NoPushOptions, Remote, RemoteUnreachable
-from orchestrator.operations.landing import Progress, check_all_is_committed, holding_finished
-from orchestrator.operations.taking_in import remote_of, take_in, take_in_commits, why_not_taken_in
+from orchestrator.operations.landing import Progress, check_all_is_committed, holding_finished, send_to_mend
+from orchestrator.operations.taking_in import remote_of, take_in, why_not_taken_in
 from orchestrator.planning.documents import gaps_of
 from orchestrator.runs.copies import check_on
+from orchestrator.runs.fixing import check_is_intact
 from orchestrator.runs.proving import prove
 from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import Finding, gate_for, secrets_added
 from orchestrator.workspaces.preparing import check_out
-
-__all__ = ["HoldsSecrets", "PullRequest", "WaitsForPrerequisite", "WasClosed", "open_pull_request", "take_in_commits"]
 
 _MOST_FINDINGS = 50
 _MERGE_REQUEST = re.compile(r"https?://[\w.:/~-]+/merge_requests/\d+\b", re.ASCII)
@@ -87,6 +85,15 @@ class WaitsForPrerequisite(Conflict):
         super().__init__(*words, f": {url}" if url else ".", *first)
 
 
+class NotPushed(Conflict):
+    """The work conflicts with the commits that others pushed, or fails a check together with them."""
+
+    def __init__(self, task: Task, fault: str) -> None:
+        assign = [] if task.assignee else [Remedy("assign", (task.id,), "PROFILE", "It has no assignee. First")]
+        super().__init__(task, f" is not pushed: {fault}", *assign, code="clashes_with_pushed")
+        self.fault = fault
+
+
 def open_pull_request(
     board: Board,
     actor: Actor,
@@ -98,30 +105,45 @@ def open_pull_request(
     allow_secrets: Collection[str] = (),
     commit: str | None = None,
     unasked: bool = False,
+    confirm: Callable[[], None] = lambda: None,
     progress: Progress = lambda _: None,
 ) -> PullRequest:
     """Pushes finished work, and opens or updates its pull request. It is safe to repeat, wherever it was stopped.
 
     `allow_secrets` holds the ids of findings that the person has looked at, and that are no secrets.
-    `unasked` is for automation: nobody is there to type a password.
+    `unasked` is for automation: nobody is there to type a password, and a fault raises NotPushed and reopens nothing.
+    `confirm` is called just before the push, and may raise to prevent it.
     """
     with holding_finished(board, actor, task_id, "open a pull request for", progress, commit) as (store, work):
         check_all_is_committed(store, work)
+        check_is_intact(board, store, work.task, work.commit)
         try:
             progress("asking the remote")
             remote = remote_of(work, gate := gate_for(board, store), may_prompt=not unasked)
-            push = _Push(board, store, actor, remote, gate, progress, squash, draft, reopen, allow_secrets)
-            return push.make(work)
+            push = _Push(board, store, remote, gate, progress, squash, draft, reopen, allow_secrets)
+            made = push.make(work, confirm)
         except RemoteUnreachable as error:
             words = ("Cannot open a pull request for ", work.task, ": ", error.problem.ended())
             raise Conflict(*words, code="remote_unreachable") from None
+        if made.handed_over and (unasked or not work.task.assignee):
+            raise NotPushed(work.task, made.handed_over)
+        if made.handed_over:
+            hand_over(store, work, made.handed_over, actor)
+        return made
+
+
+def hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> None:
+    text = (
+        f"This work could not be pushed: {cause}\n\nIts next run has those commits in its folder. "
+        "Make the two work together, and keep what both sides meant."
+    )
+    send_to_mend(store, work.task.id, text, actor)
 
 
 @dataclass(frozen=True)
 class _Push:
     board: Board
     store: Store
-    actor: Actor
     remote: Remote
     gate: Gate
     progress: Progress
@@ -130,14 +152,13 @@ class _Push:
     reopen: bool
     allow_secrets: Collection[str]
 
-    def make(self, work: FinishedWork) -> PullRequest:
+    def make(self, work: FinishedWork, confirm: Callable[[], None]) -> PullRequest:
         task, name = work.task, name_on_remote(work, self.gate)
         found = self._find(work, name)
         branch, count = take_in(work, self.remote, name)
         work = branch.work
         self._check_may_be_opened(branch, found)
         if fault := why_not_taken_in(work) or self._fault_of_combination(branch):
-            self._hand_over(task, fault)
             return PullRequest(task.id, taken_in=count, handed_over=fault)
         changes = work.results.at(branch.base).changes(task.id, work.commit)
         commit = branch.next_commit(changes, pull_request.title_of(self.store, task, self.gate), squash=self.squash)
@@ -148,6 +169,7 @@ class _Push:
         # A person may have sent the work back while the check ran.
         if finished.finished_work(self.board, self.store, self.store.tasks.get(task.id)).commit != work.commit:
             raise WorkspaceError("its branch has changed meanwhile")
+        confirm()
         self.progress(f"pushing {name} to {self.remote.push_name}")
         if self.remote.forge:
             made = self._on_github(self.remote.forge, branch, commit, found)
@@ -188,12 +210,8 @@ class _Push:
             raise WorkspaceError(f"it would also publish commits of your own {work.base.name}. Push those first")
         # An earlier release, or a person, may have opened it with its prerequisites' work.
         is_open = found.state == PullState.OPEN if found else bool(branch.head)
-        carried = [] if is_open else replace(work, changes=target.changes(work.task.id, work.commit)).carried
-        for other in filter(None, map(self.store.tasks.find, carried)):
-            # A plan that was given up never lands. Nor could two plans that each hold a part of the other.
-            earlier = {self.store.parts.top(one.id) for one in reachable(self.store.links.prerequisites, other)}
-            if (other.finished or not other.closed) and work.task.id not in earlier:
-                raise WaitsForPrerequisite(work.task, other, self.store.pulls.url_of(other.id))
+        if not is_open and (first := replace(work, changes=target.changes(work.task.id, work.commit)).lands_after):
+            raise WaitsForPrerequisite(work.task, first[0], self.store.pulls.url_of(first[0].id))
 
     def _fault_of_combination(self, branch: PushedBranch) -> str | None:
         """Checks files that hold both others' commits and work that is not pushed yet, unless they have passed."""
@@ -219,17 +237,6 @@ class _Push:
                 return f"with the commits that others pushed, {checked.reason}.\n{checked.last.output}".strip()
         prove(board, store, board.home, task)
         return None
-
-    def _hand_over(self, task: Task, fault: str) -> None:
-        if not task.assignee:
-            assign = Remedy("assign", (task.id,), "PROFILE", "First")
-            raise Conflict(task, f" has no assignee to mend it, and is not pushed: {fault}", assign)
-        text = (
-            f"This work could not be pushed: {fault}\n\nIts next run has those commits in its folder. "
-            "Make the two work together, and keep what both sides meant."
-        )
-        with self.store.transaction():
-            reviews.request_changes(self.store, self.store.tasks.get(task.id), text, self.actor)
 
     def _on_github(
         self, forge: Forge, branch: PushedBranch, commit: str, found: protocols.PullRequest | None

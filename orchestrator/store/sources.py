@@ -69,6 +69,11 @@ class Sources(Statements):
             for one in self._db.records(Source, where.format(marks(batch)), repository, *batch)
         }
 
+    def last_labelling(self, repository: str, number: int) -> int:
+        """When the issue got the last label that has been dealt with, even if its card has been deleted since."""
+        sql = "SELECT MAX(labelled_at) FROM triago_sources WHERE repository = ? AND number = ?"
+        return self._db.value(sql, [repository, number]) or 0
+
     def open_issues(self, repository: str) -> list[int]:
         sql = f"SELECT number FROM triago_sources WHERE repository = ? AND state = 'open' AND {_EXISTS}"
         return self._db.column(sql, [repository])

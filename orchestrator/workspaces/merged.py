@@ -72,6 +72,12 @@ class Results:
         is_left_out = ours not in (None, tip, self._refs.get(FETCHED + tree.key))
         return ours if is_left_out and not self.git.is_ancestor(str(ours), tip) else None
 
+    def is_plainly_fetched(self, workspace: Workspace) -> bool:
+        """Whether it is clear, without starting git for this folder, that it has no commit to fetch."""
+        tree = locating.own_repository_of(self.repository, workspace, self.board) if self.is_here(workspace) else None
+        names = (f"refs/heads/{workspace.branch}", FETCHED + tree.key) if tree else ()
+        return bool(tree and tree.tip() in map(self._refs.get, names))
+
     def kept_tip(self, workspace: Workspace) -> str | None:
         """The tip of a branch that a merge has deleted. An earlier release left a record or a ref, not always both."""
         commit = str(workspace.head_commit)

@@ -3,7 +3,9 @@
 import json
 import os
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -278,6 +280,20 @@ def test_a_label_counts_once_and_a_members_edit_keeps_it(followed, triago):
     issue.comment("Any news?")
     triago("sync")
     assert is_held(triago, card)
+
+
+@pytest.mark.sqlite_only
+def test_an_old_label_does_not_release_the_successor_of_a_deleted_card(followed, triago):
+    from orchestrator.board.board import Board
+    from orchestrator.home import Home
+
+    (issue := followed.file_issue("Crash")).label("triago")
+    deleted = synced(triago, "Crash")
+    # As Hermes deletes a card.
+    with closing(sqlite3.connect(Board.locate(Home.locate()).path)) as db, db:
+        db.execute("DELETE FROM tasks WHERE id = ?", [deleted])
+    issue.comment("Any news?")
+    assert is_held(triago, synced(triago, "Crash"))
 
 
 def test_an_edit_never_changes_a_plan_that_was_shown(model, followed, triago):

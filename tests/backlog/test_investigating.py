@@ -359,7 +359,7 @@ def test_the_fixer_starts_from_the_test_and_is_done_only_once_it_passes_unchange
     crew.dispatch()
     folder = triago.task(ready)["workspace_path"]
     sh(folder, "git rm -q tests/test_odd.py; git commit -qm Later")
-    assert "--drop-test" in triago("merge", ready, status=1).err
+    assert all("--drop-test" in triago(verb, ready, status=1).err for verb in ("merge", "pr"))
     sh(folder, "git revert --no-edit HEAD")
     triago("merge", ready)
     assert (project / "tests/test_odd.py").read_text() == NEW

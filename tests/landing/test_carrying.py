@@ -369,3 +369,17 @@ def test_a_log_is_cut_to_its_failure():
     assert len(cut) < 3000 and "step 99\nFAILED test_tax\nstep 101" in cut and cut.endswith("exit code 1.")
     assert cut.startswith("[97 lines are left out]")
     assert len(excerpt("error: again\n" * 20_000)) < 8100
+
+
+@pytest.mark.parametrize("state", ["open", "answering"])
+def test_a_restored_card_starts_no_round_and_posts_nothing_until_it_is_released(card, triago, github, tmp_path, state):
+    card.pull.review(body="Too terse")
+    if state == "answering":
+        card.sync(), card.fix(), github.outage("POST .*/comments"), card.push(), github.recover()
+    assert card.record["state"] == state
+    triago("export", tmp_path / "board.json"), triago("project", "--remove"), triago("project", "--check", "true")
+    done = triago("import", tmp_path / "board.json")
+    assert f"triago release {card.id}" in done.out + done.err
+    assert (card.sync(), len(card.pull.comments)) == ("done", 0)
+    triago("release", card.id)
+    assert (card.sync(), len(card.pull.comments)) == {"open": ("ready", 0), "answering": ("done", 1)}[state]

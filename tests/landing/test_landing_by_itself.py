@@ -229,7 +229,7 @@ def test_work_that_loses_one_of_the_bases_tests_is_not_merged(triago, inside, be
 @pytest.mark.parametrize("verdict", ["pass", "fail"])
 def test_work_waits_for_its_review(triago, merging, bench, verdict):
     work = bench.task()
-    review = bench.task("--parent", work, title="Review it")
+    review = bench.task("--parent", work, title="Relire le travail")
     bench.work("touch a", task_id=work)
     assert (tick(triago), standing(triago, work)["code"]) == ({}, "awaits_review")
     bench.review(review, verdict)
@@ -238,6 +238,13 @@ def test_work_waits_for_its_review(triago, merging, bench, verdict):
         triago("complete", review)
     tick(triago)
     assert added_on(merging) == ({"a"} if verdict == "pass" else set())
+
+
+def test_work_does_not_wait_for_a_card_in_the_backlog(triago, merging, bench):
+    work = bench.task()
+    triago("hold", triago.create("Review the logs one day", "--triage", "--parent", work))
+    bench.work("touch a", task_id=work)
+    assert tick(triago) == {work: "merged"}
 
 
 def test_a_hold_during_the_check_stops_the_merge(triago, home, inside, bench, tmp_path):

@@ -1,5 +1,7 @@
 """`project --land pr`, against GitHub on loopback."""
 
+import sys
+
 import pytest
 
 from orchestrator.board.board import Board
@@ -113,6 +115,51 @@ def test_what_a_person_has_pushed_no_longer_needs_them(triago, bench, hub):
 def test_a_persons_own_change_to_ci_is_pushed(triago, bench, hub):
     task_id = bench.work(WORKFLOW)
     assert tick(triago) == {task_id: "pushed"}
+
+
+def clashing(triago, project, bench, hub):
+    """A pushed card, whose next version conflicts with a reviewer's commit."""
+    task_id = bench.work("echo one > new", "--assignee", "backend")
+    tick(triago), triago("request-changes", task_id, "More"), bench.work("echo ours > new", task_id=task_id)
+    hub[1].push({"new": "theirs\n"})
+    return task_id
+
+
+@pytest.mark.parametrize("by", ["automation", "person"])
+def test_a_clash_with_a_reviewer_reaches_the_agent_as_no_persons_words(triago, project, bench, hub, by):
+    task_id = clashing(triago, project, bench, hub)
+    tick(triago) if by == "automation" else triago("pr", task_id)
+    (said,) = (one for one in triago.show(task_id)["comments"] if "could not be pushed" in one["body"])
+    assert (said["author"], said["role"], triago.task(task_id)["status"]) == ("triago", "agent", "ready")
+
+
+@pytest.mark.parametrize("why", ["risky", "three tries"])
+def test_a_clash_starts_no_run_that_needs_a_person(triago, project, bench, hub, why):
+    task_id = clashing(triago, project, bench, hub)
+    with Board.locate(Home.locate()).write() as store, store.transaction():
+        if why == "risky":
+            store.progress.record(task_id, needed_approval=True)
+        else:
+            store.merge_queue.update(store.merge_queue.find(task_id), rounds=3)
+    assert (tick(triago), triago.task(task_id)["status"]) == ({task_id: "left"}, "done")
+    tick(triago)
+    assert (standing(triago, task_id)["code"], tick(triago)) == ("clashes_with_pushed", {})
+
+
+def test_a_hold_while_github_is_asked_stops_the_push(triago, home, project, bench, hub, github):
+    task_id = bench.work("touch a")
+    hold = f"HERMES_HOME={home} {sys.executable} -Pm orchestrator --board {project.name} hold {task_id}"
+    github.before("GET .*/pulls", lambda *_: sh(project, hold))
+    assert (tick(triago), branches(hub), standing(triago, task_id)["code"]) == ({}, ["main"], "held")
+
+
+def test_work_whose_issue_was_closed_meanwhile_is_not_pushed(triago, bench, hub):
+    triago("project", "--tracker", "github")
+    issue = hub.file_issue("Crash")
+    (task_id,) = triago("sync", "--json").json["added"]
+    triago("release", task_id), triago("edit", task_id, "--status", "ready"), bench.work("touch a", task_id=task_id)
+    issue.close(), triago("sync")
+    assert (left_to_person(triago, task_id), branches(hub)) == ("source_closed", ["main"])
 
 
 CI = """.github/workflows/ci.yaml .github/actions/x/run.sh .github .GitHub/Workflows/a.yml tools/build/action.yml
