@@ -14,7 +14,18 @@ from functools import lru_cache
 
 from orchestrator import limits
 from orchestrator.backlog import sources
-from orchestrator.backlog.item import WAITS_FOR, Added, Item, Options, Reference, Report, Updated, counted, located
+from orchestrator.backlog.item import (
+    DETAILS_HEADING,
+    WAITS_FOR,
+    Added,
+    Item,
+    Options,
+    Reference,
+    Report,
+    Updated,
+    counted,
+    located,
+)
 from orchestrator.backlog.links import Relations, TaskLink, add_links, links_to_add, never_made, normalized_name
 from orchestrator.backlog.records import normalized
 from orchestrator.backlog.sources import Said, SourceState
@@ -80,8 +91,18 @@ class Backlog:
         said = [(one, self._role(item, one.role)) for one in item.source_comments if not one.is_note]
         if count := sum(sources.add_comment(store, task_id, *one) for one in said):
             applied.changes.append(f"has {counted(count, 'new comment')}")
+        if source and source.body and self._note_new_details(store, item, task_id):
+            applied.changes.append("has its changed fields as a note")
         if applied.changes:
             report.updated.append(Updated(task_id, applied.changes, applied.stop_reason))
+
+    def _note_new_details(self, store: Store, item: Item, task_id: str) -> bool:
+        """The fields that are kept as text may have changed too."""
+        earlier = [one.body.strip() for one in store.comments.of(task_id) if one.body.startswith(DETAILS_HEADING)]
+        if not (note := item.details_note()) or earlier[-1:] == [note.text.strip()]:
+            return False
+        store.comments.add(task_id, note.author, note.text, self._role(item, note.role), is_note=True)
+        return True
 
     def _said(self, item: Item) -> Said:
         """A file may lack a column, so an empty value says nothing."""

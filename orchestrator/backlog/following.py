@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from orchestrator import limits
-from orchestrator.backlog import sources
+from orchestrator.backlog import late_changes, sources
 from orchestrator.backlog.assessment import Assessment, Verdict
 from orchestrator.backlog.cards import Backlog, Origins
 from orchestrator.backlog.item import WAITS_FOR, Comment, Item, Options, Report, mentions
+from orchestrator.backlog.late_changes import LateChange
 from orchestrator.backlog.records import add_tags, labelled_priority
 from orchestrator.backlog.sources import BY, Applied, Said, SourceState
 from orchestrator.backlog.starting import start_if_small
@@ -209,7 +210,7 @@ class Follower:
             task = self.store.tasks.get(source.task_id)
             if sources.reworded(source, task, said):
                 said = replace(said, editor=self._editor(issue, source.updated_at))
-            if state == SourceState.DONE and source.state == SourceState.OPEN and not task.closed:
+            if state == SourceState.DONE and source.state == SourceState.OPEN and task.status != Status.ARCHIVED:
                 said = replace(said, has_landed=self._has_landed(task.id))
         elif item.role == Role.PERSON and issue.number > at.set_up_after:
             # A bot, or someone who may only triage, can edit a member's issue.
@@ -292,6 +293,9 @@ class Follower:
             return False
         if not author.role.is_marked:
             store.sources.update(task.id, paid_turns=0)
+            # Once the work is in a pull request, its reviewers speak there.
+            if not (pull := store.pulls.find(task.id)) or pull.state == PullRequestState.FIXING:
+                late_changes.record(store, task, LateChange.COMMENT)
         elif is_parked:
             turns = (store.sources.find(task.id) or source).paid_turns
             store.sources.update(task.id, paid_turns=turns + 1)

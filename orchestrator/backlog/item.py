@@ -11,6 +11,7 @@ from orchestrator.domain.task import Author, Role, Status
 from specifier.markdown import without_code
 
 MAX_ROWS = 100_000
+DETAILS_HEADING = "Imported fields"
 _INLINE_CHARACTERS = 120
 WAITS_FOR, BLOCKS, PART_OF = "waits for", "blocks", "is part of"
 
@@ -103,8 +104,10 @@ class Item:
         return "\n\n".join(filter(None, [self.description, *(f"## {name}\n\n{text}" for name, text in self.sections)]))
 
     def comments(self) -> list[Comment]:
-        details = [Comment("import", self._details(), is_note=True, role=self.role)] if self.details else []
-        return [*self.source_comments, *details]
+        return [*self.source_comments, *filter(None, [self.details_note()])]
+
+    def details_note(self) -> Comment | None:
+        return Comment("import", self._details(), is_note=True, role=self.role) if self.details else None
 
     def _details(self) -> str:
         sections, lines = [], []
@@ -113,7 +116,7 @@ class Item:
                 sections.append(f"## {name}\n\n{text}")
             else:
                 lines.append(f"- {name}: {text}")
-        return "\n\n".join(filter(None, ["Imported fields", "\n".join(lines), *sections]))
+        return "\n\n".join(filter(None, [DETAILS_HEADING, "\n".join(lines), *sections]))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.backlog.assessment import Verdict, closed_as
 from orchestrator.backlog.following import RELEASING_LABEL
-from orchestrator.backlog.sources import digest, tell
+from orchestrator.backlog.sources import SourceState, digest, tell
 from orchestrator.board.card import QUESTIONER
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.task import Role, Status, Task
@@ -51,7 +51,10 @@ def pending(store: Store, repository: str, mask: Callable[[str], str]) -> list[P
     found = []
     for source in store.sources.decided_or_asked(repository):
         task, sent = store.tasks.get(source.task_id), store.sources.posted(source.task_id)
-        kinds = (_closing,) if task.closed else (_questions, _labels)
+        is_open = source.state == SourceState.OPEN
+        kinds = [_closing if task.closed else _questions] if is_open else []
+        # The work may land, and close its issue, before the person next posts.
+        kinds += [_labels] if task.status == Status.DONE or (is_open and not task.closed) else []
         found += [post for kind in kinds for post in kind(store, task, source, mask) if post.name not in sent]
     return found
 

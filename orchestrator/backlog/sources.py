@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from hashlib import sha256
 
+from orchestrator.backlog import late_changes
 from orchestrator.backlog.item import Comment
+from orchestrator.backlog.late_changes import LateChange
 from orchestrator.board import holds
 from orchestrator.board.bounds import added_below
 from orchestrator.board.dependencies import release_dependants
@@ -146,9 +148,15 @@ class _Change:
         is_news = False
         for part in parts:
             before, text, last = getattr(task, part) or "", getattr(said, part), getattr(self.source, part)
-            if digest(before) == digest(text):
+            # An edit that restores the card's own text still takes back what a worker was told.
+            if digest(before) == digest(text) and not (is_settled and last and self.source.number):
                 continue
             author = getattr(store.authors.of(task), part)
+            if is_settled and last and self.source.number and not editor.role.is_marked:
+                self._direct(editor, writer, part, text)
+                self.applied.changes.append(f"keeps its {part}, and has the new one as a comment")
+                is_news = True
+                continue
             if is_settled or (digest(before) != last if last else self._was_edited(part)):
                 self._quote(writer, f"The {part} at the source is now:", text)
                 self.applied.changes.append(f"keeps its {part}, and has the new one as a note")
@@ -167,6 +175,19 @@ class _Change:
                 is_news = self.applied.has_new_text = True
         if is_news and editor.role.is_marked:
             self._withdraw_release()
+        if is_news:
+            late_changes.record(store, task, LateChange.OUTSIDERS_EDIT if editor.role.is_marked else LateChange.EDIT)
+
+    def _direct(self, editor: Author, writer: Author, part: str, text: str) -> None:
+        """As a comment, which a worker must be shown before its report counts."""
+        store, task_id = self.store, self.source.task_id
+        said = [(writer, f"The {part} at the source is now:\n\n{text}")]
+        if writer.role.is_marked:
+            # The text still has an outsider's words, so it must not pass as the editor's own.
+            said.append((editor, f"I have edited the issue's {part}. Read the new one in the comments of {task_id}."))
+        for author, words in said:
+            store.comments.add(task_id, author.name, words, author.role)
+            store.events.add(task_id, "commented", {"author": author.name, "len": len(words)})
 
     def _was_edited(self, part: str) -> bool:
         events = self.store.events.of(self.source.task_id)
@@ -210,7 +231,12 @@ class _Change:
 
     def close(self) -> None:
         store, task, ending = self.store, self.task, _ENDINGS[self.said.state]
-        if task.closed or self.said.has_landed:
+        if self.said.has_landed:
+            return
+        if late_changes.record(store, task, LateChange.CLOSED):
+            tell(store, task.id, f"Its source {ending}.")
+            self.applied.changes.append(f"stays done, although its source {ending}")
+        if task.closed:
             return
         family = [task, *store.parts.descendants(task.id)]
         if any(one.started_at or store.runs.of(one.id) or store.takeovers.find(one.id) for one in family):
@@ -249,5 +275,7 @@ class _Change:
             self.applied.changes.append("is back in triage, because its source was reopened")
         else:
             self.applied.changes.append("is left as it is, although its source was reopened")
+        if self.source.late_change == LateChange.CLOSED:
+            late_changes.forget(store, task.id)
         store.sources.update(task.id, has_closed_card=False)
         tell(store, task.id, "Its source was reopened.")

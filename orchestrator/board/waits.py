@@ -252,6 +252,21 @@ def _being_planned(s: Situation, task: Task) -> Wait | None:
     return _wait(Kind.BEING_PLANNED, "it is being planned", until=lease.expires_at) if lease else None
 
 
+def awaits_new_assessment(store: Store, task_id: str) -> bool:
+    source = store.sources.find(task_id)
+    if not (source and source.awaits_assessment and store.assessments.latest(task_id)):
+        return False
+    # Only the daemon of a project that follows a tracker ends this wait.
+    return bool((project := store.project.get()) and project.tracker)
+
+
+def _reassessment(s: Situation, task: Task) -> Wait | None:
+    if not awaits_new_assessment(s.store, task.id):
+        return None
+    sentence = "its reporter has answered, and the daemon assesses it again first"
+    return _wait(Kind.REASSESSMENT, sentence, *_plan_now(s, task))
+
+
 def _being_investigated(s: Situation, task: Task) -> Wait | None:
     """Its plan and its fixer are to start from what that finds."""
     is_busy = is_under_way(s.board, s.store, task.id)
@@ -575,6 +590,7 @@ RULES = (
     Rule(_unplanned_edit, (Kind.UNPLANNED_EDIT,), _QUEUED, binds_all=True),
     Rule(_needs_what_is_open, (Kind.TAKEN_OVER,), _QUEUED, binds_all=True),
     Rule(_editing, (Kind.EDITING,), _TRIAGE, binds_all=True),
+    Rule(_reassessment, (Kind.REASSESSMENT,), _TRIAGE),
     Rule(_setback, (Kind.BACKING_OFF,), _TRIAGE),
     Rule(_open_plan, (Kind.OPEN_PLAN,), _TRIAGE),
     Rule(_other_status, (Kind.OTHER_STATUS,)),

@@ -67,8 +67,8 @@ def _post(args: argparse.Namespace) -> dict[str, object]:
             say(f"Nothing was sent. To send these: triago sync --post {' '.join(one.id for one in shown)}")
     if not ids:
         return listed | following.Posted().json()
-    with interruptible():
-        done = following.post(board, actor(), ids)
+    with interruptible(), ProgressLine() as progress:
+        done = following.post(board, actor(), ids, progress.update)
     if not args.json:
         say(f"Sent {counted(len(done.sent), 'post')}.")
         for post_id, problem in done.refused.items():

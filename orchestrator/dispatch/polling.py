@@ -86,6 +86,7 @@ class Poll:
 
 def run_now(poll: Poll, visit: Visit) -> None:
     """For `sync`. It waits for a daemon that is at the same work."""
+    visit.progress(poll.name)
     with polls.turn_at(visit.board, poll.name, _TURN_SECONDS) as is_ours:
         if not is_ours:
             raise Conflict(f"Another process has been {poll.name} for {_TURN_SECONDS // 60} minutes.")

@@ -58,6 +58,7 @@ class WaitKind(StrEnum):
     REVIEW = "review", _PERSON, "Its worker asked for a review.", NeedKind.REVIEW
     SUGGESTION = "suggestion", _PERSON, "Triage would close it.", NeedKind.SUGGESTION
     BEING_PLANNED = "being_planned", _WORK, "A model is being asked about it."
+    REASSESSMENT = "reassessment", _WORK, "Its reporter has answered, and the daemon assesses it again first."
     BEING_INVESTIGATED = "being_investigated", _WORK, "An agent is trying to reproduce its bug."
     INVESTIGATION_OVER = "investigation_over", _PERSON, "It only held an investigation's run, and was reopened."
     UNFINISHED_PLAN = "unfinished_plan", _PERSON, "Its planning was interrupted, and a part is kept.", NeedKind.FAILURE

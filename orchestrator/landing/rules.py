@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 
+from orchestrator.backlog import late_changes
 from orchestrator.backlog.assessment import Assessment
 from orchestrator.backlog.sources import SourceState
 from orchestrator.board import checks, holds, reviews
@@ -188,6 +189,11 @@ def _held(c: Candidate) -> Obstacle | None:
     return _for_now(c, "held", "it is on hold", Remedy("release", (c.task.id,), purpose="To let it land"))
 
 
+def _source_changed(c: Candidate) -> Obstacle | None:
+    problem = late_changes.problem_of(c.store, c.task)
+    return _for_person(c, problem.code, problem) if problem else None
+
+
 def _source_closed(c: Candidate) -> Obstacle | None:
     """Closing an issue stops a card that is under way. One that had just finished is no more wanted."""
     source = c.store.sources.find(c.task.id)
@@ -343,6 +349,7 @@ RULES: tuple[tuple[Rule, tuple[Land, ...]], ...] = (
     (_has_pull_request, _BOTH),
     (_not_queued, _BOTH),
     (_taken_over, _BOTH),
+    (_source_changed, _BOTH),
     (_held, _BOTH),
     (_source_closed, _BOTH),
     (_from_outsider, (Land.MERGE,)),

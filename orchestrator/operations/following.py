@@ -1,7 +1,7 @@
 """Following a tracker: reading its issues, assessing the new ones, and sending a person's decisions back."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,8 @@ from orchestrator.backlog.sources import Applied, tell
 from orchestrator.board import automation, polls
 from orchestrator.board.board import Board, all_boards
 from orchestrator.board.card import valid_lease
-from orchestrator.dispatch.polling import Hubs, Poll, Visit
+from orchestrator.board.waits import awaits_new_assessment
+from orchestrator.dispatch.polling import AUTOMATION, Hubs, Poll, Visit, run_now
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Conflict, Problem, Remedy, TriagoError
 from orchestrator.domain.pull import Pull
@@ -96,11 +97,12 @@ def _charge(store: Store) -> dict[str, int]:
     """The next cards to assess, with the turns that each has had. This one is counted first, in case of a kill."""
     turns: dict[str, int] = {}
     with store.transaction():
-        for source in store.sources.awaiting_assessment():
+        waiting = store.sources.awaiting_assessment()
+        for source in sorted(waiting, key=lambda one: not _delays_planning(store, one.task_id)):
             if len(turns) == _ASSESSED_AT_ONCE:
                 break
             task = store.tasks.get(source.task_id)
-            # A released card goes to the planner as soon as it is answered. It is looked at again when that has ended.
+            # A card that is being planned is looked at again when that has ended.
             if valid_lease(store, task.id):
                 continue
             is_wanted = task.status == Status.TRIAGE and not (
@@ -120,12 +122,19 @@ def _refund(store: Store, turns: dict[str, int]) -> None:
             store.sources.update(task_id, paid_turns=before)
 
 
+def _delays_planning(store: Store, task_id: str) -> bool:
+    return awaits_new_assessment(store, task_id) and not store.holds.has(task_id)
+
+
 def _planning_leaves_room(board: Board) -> bool:
     home = board.home
     settings = config.load(home).kanban
     today = daily_limits.today(home, settings, time.time())
     if automation.current_pause(home) or automation.read(home).outage or today.problem:
         return False
+    with board.read() as store:
+        if any(_delays_planning(store, one.task_id) for one in store.sources.awaiting_assessment()):
+            return True
     if today.calls_left <= settings.daily_auto_calls * _PLANNINGS_SHARE:
         return False
     if (today.spent_usd or 0) >= settings.daily_spend_usd * (1 - _PLANNINGS_SHARE):
@@ -150,6 +159,15 @@ READING = Poll("reading issues", _has_tracker, _read_issues, obeys_pause=False)
 ASSESSING = Poll("assessing issues", _has_tracker, _assess_issues, is_daemons=True, has_work=_has_cards_to_assess)
 
 
+def catch_up(board: Board, store: Store, project: Project, task_id: str, on_news: Callable[[str], None]) -> None:
+    """Reads the tracker now, if the card follows one of its issues. It raises if the tracker cannot be read."""
+    if not (project.tracker and (number := store.sources.issue_number(task_id, project.tracked))):
+        return
+    hubs = Hubs(board)
+    is_gone = tracker_of(hubs, project.tracked).issue(number) is None
+    run_now(READING, Visit(board, project, AUTOMATION, hubs, on_news, is_thorough=is_gone))
+
+
 @dataclass
 class Posted:
     sent: list[Post] = field(default_factory=list)
@@ -168,7 +186,7 @@ def posts(board: Board, actor: Actor) -> list[Post]:
         return _pending(board, store)
 
 
-def post(board: Board, actor: Actor, ids: Sequence[str]) -> Posted:
+def post(board: Board, actor: Actor, ids: Sequence[str], progress: Callable[[str], None] = lambda _: None) -> Posted:
     """Sends the posts that have these ids, which `posts` gave. One that has changed since then has another id."""
     require_no_agent(actor, "post to the tracker")
     with board.read() as store:
@@ -178,7 +196,8 @@ def post(board: Board, actor: Actor, ids: Sequence[str]) -> Posted:
             raise Conflict("Another process is posting to the tracker. Try again when it has ended.")
         waiting = {one.id: one for one in _pending(board, store)}
         halt: Problem | None = None
-        for post_id in dict.fromkeys(ids):
+        for number, post_id in enumerate(wanted := dict.fromkeys(ids), 1):
+            progress(f"posting {number} of {len(wanted)}")
             try:
                 if halt:
                     raise Conflict(halt)
@@ -194,7 +213,7 @@ def _send(store: Store, tracker: Tracker, waiting: dict[str, Post], post_id: str
     if not (one := waiting.get(post_id)):
         again = Remedy("sync", rest="--post", purpose="To see what waits")
         raise Conflict(f"{post_id} has been sent, or has changed since it was shown.", again)
-    if not ((issue := tracker.issue(one.number)) and issue.is_open):
+    if not ((issue := tracker.issue(one.number)) and (issue.is_open or one.label)):
         raise Conflict(f"Issue #{one.number} is no longer open.")
     posting.send(store, tracker, one)
     return one

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -156,6 +156,8 @@ class _Try:
     board: Board
     store: Store
     entry: Entry
+    # What reading the tracker has brought, for the daemon's log.
+    news: list[str] = field(default_factory=list)
 
     def turns(self) -> Iterator[Turn]:
         candidate = self._now()
@@ -166,6 +168,7 @@ class _Try:
         except (Conflict, WorkspaceError, OSError) as error:
             # Even the cause could not be read, as with a damaged folder. That must not stop the entries after it.
             yield self._delay(problem_of(error))
+        yield from (self._turn("synced", line) for line in self.news)
 
     def _land_or_record(self, candidate: Candidate) -> Iterator[Turn]:
         try:
@@ -198,6 +201,9 @@ class _Try:
             yield self._push(candidate)
 
     def _confirm(self, candidate: Candidate) -> None:
+        from orchestrator.operations.following import catch_up
+
+        catch_up(self.board, self.store, candidate.project, candidate.task.id, self.news.append)
         now = self._now()
         if not now or now.project != candidate.project or first_obstacle(now):
             raise _Stopped

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from orchestrator.backlog import late_changes
 from orchestrator.board import checks, pulls
 from orchestrator.board.board import Board
 from orchestrator.domain.landing import Project
@@ -129,6 +130,8 @@ def open_pull_request(
             raise NotPushed(work.task, made.handed_over)
         if made.handed_over:
             hand_over(store, work, made.handed_over, actor)
+        elif not unasked:
+            late_changes.forget(store, work.task.id)
         return made
 
 

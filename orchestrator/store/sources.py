@@ -33,6 +33,9 @@ class Source:
     awaits_assessment: bool = False
     # How often automation has paid a model on an outsider's account, since a person last commented.
     paid_turns: int = 0
+    # A LateChange that came when the card was done, and how many runs the card had had by then.
+    late_change: str | None = None
+    late_after_runs: int = 0
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,8 @@ class Sources(Statements):
         return self._db.records(Source, f"triago_sources WHERE awaits_assessment = 1 AND {_EXISTS} ORDER BY number")
 
     def decided_or_asked(self, repository: str) -> list[Source]:
-        """The open issues whose cards have an accepted assessment, or have had questions."""
-        where = f"""repository = ? AND state = 'open' AND {_EXISTS} AND task_id IN (
+        """The open or completed issues whose cards have an accepted assessment, or have had questions."""
+        where = f"""repository = ? AND state IN ('open', 'done') AND {_EXISTS} AND task_id IN (
             SELECT task_id FROM triago_assessments WHERE state = 'accepted'
             UNION SELECT task_id FROM triago_planning WHERE questions IS NOT NULL)"""
         return self._db.records(Source, f"triago_sources WHERE {where} ORDER BY number", repository)

@@ -151,6 +151,7 @@ class _Section:
         return gaps
 
     def _add_unmerged(self, needs: dict[str, Line]) -> set[str]:
+        from orchestrator.backlog import late_changes
         from orchestrator.landing.finished import unmerged_work
         from orchestrator.landing.status import standing
 
@@ -165,6 +166,10 @@ class _Section:
             if task.id in needs and needs[task.id].code in PULL_WAITS:
                 needs[task.id] = replace(needs[task.id], proof=proof)
                 continue
+            if (not pull or pull.is_open) and (late := late_changes.problem_of(store, task)):
+                detail = late.sentence + (f". Its pull request {pull.url} is open" if pull else "")
+                needs[task.id] = replace(self._line(task, detail, "show"), proof=proof, kind="merge", code=late.code)
+                continue
             landing = standing(unmerged.results[task.id], task)
             # The daemon sends a pull request's conflict to its agent by itself.
             is_carried = pull and pull.number and landing and landing.code == "pull_request"
@@ -172,7 +177,8 @@ class _Section:
                 line = replace(self._with_pull(task, pull), proof=proof, kind="merge")
                 report.ready_to_merge.append(self._placed(line))
                 continue
-            if landing and landing.code in ("pull_request", "pushed"):
+            is_pushed = pull and store.landings.get(task.id, str(store.workspaces.of(task.id).head_commit)).pushed
+            if landing and (landing.code in ("pull_request", "pushed") or (is_pushed and landing.code == "held")):
                 # Automation has no more to do with it.
                 landing = None
             refusal = unmerged.faults.get(task.id)

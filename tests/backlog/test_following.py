@@ -527,3 +527,54 @@ def test_post_asks_at_a_terminal(decided, followed, triago, github):
         assert "Duplicate of #1" in triago.start("sync", "--post", stdin=terminal).communicate()[0]
         os.close(keyboard), os.close(terminal)
         assert len(github.writes) == writes
+
+
+@pytest.mark.parametrize("reporter", [ME, "stranger"])
+def test_a_members_edit_must_be_shown_before_a_report_counts(followed, triago, monkeypatch, reporter):
+    issue = followed.file_issue("Crash", "First", by=reporter)
+    card = synced(triago, "Crash")
+    triago("assign", card, "default"), triago("edit", card, "--status", "ready"), triago("release", card)
+    triago("claim", card)
+    issue.edit(body="Second", by=MAINTAINER)
+    triago("sync")
+    assert "Second" in said(triago, card)[-1 if reporter == ME else -2][2]
+    monkeypatch.setenv("HERMES_KANBAN_RUN_ID", str(triago.show(card)["runs"][-1]["id"]))
+    monkeypatch.setenv("HERMES_KANBAN_TASK", card)
+    refusal = triago("complete", card, "--summary", "Done", status=1).err
+    assert ("Second" in refusal, "I have edited" in refusal) == (reporter == ME, reporter != ME)
+
+
+def test_an_accepted_label_is_posted_after_the_work_has_landed(decided, followed, triago):
+    triago("complete", decided["Vague"])
+    followed[3].close()
+    triago("sync", "--post", "--yes")
+    assert (followed[3].labels, followed[3].comments) == (["bug"], [])
+
+
+def test_an_answered_card_is_assessed_before_it_is_planned(model, followed, triago):
+    from orchestrator.board.board import Board
+    from orchestrator.home import Home
+    from orchestrator.planning.attempts import due
+
+    def is_due():
+        with (board := Board.locate(Home.locate())).read() as store:
+            return bool(list(due(board, store)))
+
+    model.says(opinions(Vague={"verdict": "needs_information", "questions": ["Which version?"]}))
+    issue = followed.file_issue("Vague")
+    poll_as_a_daemon()
+    card = cards(triago)["Vague"]["id"]
+    triago("triage", "--accept", card), triago("release", card)
+    # Half of the day's calls are used, which stops only the assessing of held cards.
+    triago("config", "set", "kanban.daily_auto_calls", "2")
+    issue.comment("Version 2"), triago("sync")
+    assert not is_due()
+    model.says(opinions())
+    poll_as_a_daemon()
+    assert (len(model.requests), is_due()) == (2, True)
+
+
+def test_a_second_import_keeps_a_changed_field_that_is_text(triago):
+    for priority in (1, 2, 2):
+        triago("import", "-", "--format", "csv", stdin=f"id,title,priority\n7,Crash,{priority}\n".encode())
+    assert [text[-11:] for *_, text in said(triago, cards(triago)["Crash"]["id"])] == ["priority: 1", "priority: 2"]
