@@ -4,6 +4,7 @@ import pytest
 
 from tests.landing.test_landing_by_itself import left_to_person, tick
 from tests.landing.test_pushing_by_itself import branches, hub  # noqa: F401
+from tests.support.git import sh
 from tests.support.github.state import MAINTAINER
 
 
@@ -62,3 +63,16 @@ def test_a_closing_under_an_open_pull_request_needs_a_person(triago, repo, finis
     repo[2].merge() if is_merged else issue.close("not_planned")
     triago("sync")
     assert needs(triago) == ([] if is_merged else [("source_closed", "show")])
+
+
+def test_an_outsiders_edit_in_mid_run_is_named_until_a_person_pushes(triago, bench, repo):
+    triago("project", "--tracker", "github")
+    issue = repo.file_issue("Crash", "First")
+    (card,) = triago("sync", "--json").json["added"]
+    triago("release", card), triago("edit", card, "--status", "ready")
+    path = bench.start(card).path
+    issue.edit(body="Second"), triago("sync")
+    sh(path, "touch a"), bench.report(card)
+    assert (left_to_person(triago, card), needs(triago)) == ("outsiders_edit", [("outsiders_edit", "show")])
+    triago("pr", card, "--draft")
+    assert "/pull/2" in triago("status", "--json").json["ready_to_merge"][0]["detail"]
