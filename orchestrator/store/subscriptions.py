@@ -163,13 +163,17 @@ class BoardSubscriptions(Statements):
         values = [*astuple(address), json.dumps(told.items), told.told_at, told.pause]
         self._db.write("INSERT INTO triago_told VALUES (?, ?, ?, ?, ?, ?)", values)
 
-    def landed(self) -> list[tuple[str, str, str, str | None]]:
-        """(task id, title, tip, base branch). A merge by hand is left out: `gc` may record it months later."""
+    def landed(self) -> list[tuple[str, str, str | None]]:
+        """(task id, title, base branch), once for each card. A pull request must have held the card's last version.
+
+        A merge by hand is left out: `gc` may record it months later.
+        """
         return self._db.rows(
-            """SELECT t.id, t.title, l.tip, l.base_branch FROM triago_landings l JOIN tasks t ON t.id = l.task_id
-               WHERE l.state = 'merged' AND (COALESCE(l.how, '') <> 'found'
-                   OR EXISTS (SELECT 1 FROM triago_pulls p WHERE p.task_id = t.id AND p.state = 'merged'))
-               ORDER BY t.completed_at, t.id"""
+            """SELECT t.id, t.title, MAX(l.base_branch) FROM triago_landings l JOIN tasks t ON t.id = l.task_id
+               WHERE l.state = 'merged' AND t.status IN ('done', 'archived') AND (COALESCE(l.how, '') <> 'found'
+                   OR EXISTS (SELECT 1 FROM triago_pulls p JOIN triago_workspaces w ON w.task_id = p.task_id
+                              WHERE p.task_id = t.id AND p.state = 'merged' AND w.head_commit = l.tip))
+               GROUP BY t.id, t.title, t.completed_at ORDER BY t.completed_at, t.id"""
         )
 
 

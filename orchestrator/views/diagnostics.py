@@ -42,8 +42,8 @@ _TROUBLE: dict[WaitKind, tuple[str, Severity, list[str]]] = {
     WaitKind.QUESTIONS: ("stuck_in_triage", "error", []),
     WaitKind.STRANDED: ("stranded_dependant", "error", ["archive"]),
 }
-# A card in triage with one of these waits for a person's decision, and not for a plan.
-_UNDECIDED = {WaitKind.PROPOSAL, WaitKind.SUGGESTION, *HOLDS}
+# A card in triage with one of these is not stuck: it waits for a person's decision, or its plan is being made.
+_UNDECIDED = {WaitKind.BEING_PLANNED, WaitKind.PROPOSAL, WaitKind.SUGGESTION, *HOLDS}
 
 
 @dataclass(frozen=True, kw_only=True)

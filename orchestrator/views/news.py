@@ -48,6 +48,6 @@ def _occasion(line: Line) -> str:
 
 
 def _landed(store: Store) -> Iterator[News]:
-    for task_id, title, tip, base in store.board_subscriptions.landed():
+    for task_id, title, base in store.board_subscriptions.landed():
         detail = f"It is merged into {base}." if base else ""
-        yield News(key_of(task_id, "landed", tip), detail, task_id, title, has_landed=True)
+        yield News(key_of(task_id, "landed"), detail, task_id, title, has_landed=True)

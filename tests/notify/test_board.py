@@ -8,10 +8,13 @@ from itertools import count
 
 import pytest
 
-from orchestrator.board import polls
+from orchestrator.board import polls, pulls
 from orchestrator.board.board import Board
+from orchestrator.domain.landing import Landing
+from orchestrator.domain.pull import PullRequestState
 from orchestrator.home import PYTHON, Home
 from orchestrator.notify.notifier import Notifier
+from orchestrator.planning import attempts
 from orchestrator.views.news import news_of
 from tests.support.inbox import receiving
 from tests.support.workers import until
@@ -211,3 +214,32 @@ def test_automation_tells_what_it_landed_and_what_it_leaves_to_you(
     deliver(), triago("dispatch", "--max", "0"), deliver(), deliver()
     assert [len(inbox.saying(task_id)) for task_id in (stacked, apart)] == [1, 1]
     assert inbox.saying("Needs you", stacked, "not merged by itself") and inbox.saying("Landed", apart)
+
+
+@pytest.mark.parametrize("has_late_fix", [False, True])
+def test_a_landing_is_told_once_and_only_if_it_is_whole(triago, bench, hook, inbox, deliver, has_late_fix):
+    hook()
+    head = triago.show(task_id := bench.work("touch a"))["worktree"]["commit"]
+    with Board.locate(Home.locate()).write() as store, store.transaction():
+        pulls.record_push(store, task_id, "http://github.localhost/acme/app/pull/1", head)
+        pulls.record_end(store, store.pulls.find(task_id), PullRequestState.MERGED)
+        for tip in ["1" * 40, "2" * 40] + [head] * (not has_late_fix):
+            store.landings.put(Landing(task_id, tip, "merged", base_branch="main", how="found"))
+    deliver(), deliver()
+    assert "".join(inbox.messages).count("It is merged into main") == (not has_late_fix)
+
+
+def test_a_last_attempt_is_not_told_as_failed_while_it_runs(triago, hook, inbox, deliver):
+    hook()
+    task_id = triago.create("An idea", "--triage")
+    with Board.locate(Home.locate()).write() as store:
+        with store.transaction():
+            attempts.reserve(store, task_id, automatic=True)
+            for _ in range(attempts.MAX_ATTEMPTS):
+                attempts.charge(store, store.tasks.get(task_id))
+        deliver()
+        assert inbox.messages == []
+        with store.transaction():
+            store.leases.release(task_id, attempts.reservation(automatic=True))
+    deliver()
+    assert inbox.saying(task_id, "did not finish")
