@@ -284,7 +284,7 @@ class _Brief:
             investigation=self._investigation(),
             facts=_facts(task),
             start=_where_to_start(board, store, task, hurried) if has_start else None,
-            git_notes=[*filter(None, [conflict]), *_left_out(store, task)],
+            git_notes=[*filter(None, [conflict]), *_others_commits(store, task), *_left_out(store, task)],
             attachments=detail.attachments,
             originals=self._originals(task),
             comments=self._comments([one for one in detail.comments if not one.is_note and one.body not in met]),
@@ -408,6 +408,12 @@ def _repeats_title(task: Task, *, is_part: bool) -> bool:
     """A plan's task is known to others by its title, which the start of a longer sentence does not show."""
     first = (task.body or "").partition("\n")[0].rstrip(". ")
     return first == task.title.rstrip(". ") if is_part else opens_with(task.body, task.title)
+
+
+def _others_commits(store: Store, task: Task) -> list[str]:
+    if not (commit := store.workspaces.of(task.id).pushed_to_merge):
+        return []
+    return [f"Someone else, such as a reviewer, has added commits to your branch, up to {commit[:12]}. Keep them."]
 
 
 def _left_out(store: Store, task: Task) -> list[str]:
