@@ -161,6 +161,12 @@ class _Push:
         branch, count = take_in(work, self.remote, name)
         work = branch.work
         self._check_may_be_opened(branch, found)
+        if self.draft and not (self.remote.forge or self.remote.on_gitlab(self.remote.base_on, branch.base)):
+            why = f"--draft needs GitHub or GitLab, and {self.remote.push_name} is neither. Nothing is pushed"
+            raise WorkspaceError(why, Remedy("pr", (task.id,), purpose="To push the branch"))
+        if self.draft and found and found.state == PullState.OPEN and not found.is_draft:
+            why = f"--draft is for a new pull request, and {found.url} is open already. Nothing is pushed"
+            raise WorkspaceError(why, Remedy("pr", (task.id,), purpose="To update it"))
         if fault := why_not_taken_in(work) or self._fault_of_combination(branch):
             return PullRequest(task.id, taken_in=count, handed_over=fault)
         changes = work.results.at(branch.base).changes(task.id, work.commit)

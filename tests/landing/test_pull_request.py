@@ -356,3 +356,21 @@ def test_elsewhere_it_pushes_and_says_what_is_left(triago, project, bench, githu
     branch = triago.task(task_id := bench.work("touch new"))["branch_name"]
     assert triago("pr", task_id).out == f"{branch} is pushed to origin. Ask there for it to be merged into main.\n"
     assert (sh(bare, f"git diff --name-only main {branch}"), (bare / "open").exists()) == ("new", False)
+
+
+def test_a_draft_is_refused_where_none_can_be_made(triago, project, bench, tmp_path):
+    sh(project, f"git clone -q --bare . {tmp_path}/plain.git; git remote add origin {tmp_path}/plain.git")
+    assert "--draft needs" in triago("pr", bench.work("touch new"), "--draft", status=1).err
+    assert sh(tmp_path / "plain.git", "git branch --format='%(refname:short)'") == "main"
+
+
+def test_an_open_pull_request_is_not_made_a_draft(triago, project, bench, hub):
+    triago("pr", task_id := bench.work("touch new"))
+    assert "--draft is for a new" in triago("pr", task_id, "--draft", status=1).err
+
+
+def test_the_brief_names_a_reviewers_commit(triago, project, bench, hub):
+    triago("pr", task_id := bench.work("touch new"))
+    theirs = hub[1].push({"theirs": "Suggested"})
+    triago("request-changes", task_id, "More")
+    assert f"up to {theirs[:12]}" in triago("context", task_id).out
