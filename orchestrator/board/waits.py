@@ -171,6 +171,15 @@ def _pull_request(s: Situation, task: Task) -> Wait | None:
     return _wait(Kind.PULL_STALLED, f"{name} has stalled: {pull.reason}", *steps, since=pull.since)
 
 
+def _no_change(s: Situation, task: Task) -> Wait | None:
+    """With nothing to merge or push, nothing would ever answer or close its issue."""
+    if not (s.store.sources.finished_unchanged(task.id) and (source := s.store.sources.find(task.id))):
+        return None
+    sentence = f"it finished with no change, so nothing will reach issue #{source.number}, which is still open"
+    steps = _do("request-changes", task, "WORDS", "To send it back"), _do("archive", task, "", "To leave it so")
+    return _wait(Kind.NO_CHANGE, sentence, _do("show", task, "", "To read why"), *steps, since=task.completed_at)
+
+
 def _real(named: str | None) -> str | None:
     return str(real_path(named)) if named else None
 
@@ -377,6 +386,22 @@ def _prerequisites(s: Situation, task: Task) -> Wait | None:
     return _wait(Kind.STRANDED if any(other.closed for other in others) else Kind.PREREQUISITES, *pieces)
 
 
+def _merge_queue(s: Situation, task: Task) -> Wait | None:
+    """If that work conflicts with the base, this task's agent would be given the same conflict as its own agent.
+
+    It waits for one try and not for the merge, which may be left to a person, or wait for this task as its review.
+    """
+    store = s.store
+    if store.merge_queue.is_empty() or not (project := store.project.of(store.workspaces.of(task.id))):
+        return None
+    for other in finished_chain(store.links.prerequisites, task) if project.land == Land.MERGE else ():
+        entry = store.merge_queue.find(other.id) if other.status == Status.DONE else None
+        # The host that has the branch may have no dispatcher, and then the try would never come.
+        if entry and not (entry.told or entry.refusal or store.workspaces.of(other.id).host):
+            return _wait(Kind.MERGE_QUEUE, "it builds on ", titled(other), ", which the merge queue tries first")
+    return None
+
+
 def _no_profile(s: Situation, task: Task) -> Wait | None:
     if not task.assignee or task.assignee.strip().lower() in s.profile_names:
         return None
@@ -575,6 +600,7 @@ _CLOSED = (Status.DONE, Status.ARCHIVED)
 RULES = (
     Rule(_taken_over, (Kind.TAKEN_OVER,), tuple(Status), binds_all=True),
     Rule(_pull_request, PULL_WAITS, (Status.DONE,)),
+    Rule(_no_change, (Kind.NO_CHANGE,), (Status.DONE,)),
     Rule(_worker_ended, (Kind.WORKER_ENDED,), (Status.RUNNING,)),
     Rule(_own_proposal, (Kind.PROPOSAL,), binds_all=True),
     Rule(_blocked, (Kind.GAVE_UP, Kind.ASKED, Kind.BLOCKED, Kind.REVIEW), (Status.BLOCKED,)),
@@ -613,6 +639,7 @@ RULES = (
     Rule(_profile_full, (Kind.PROFILE_FULL,), _READY),
     _dispatchers(Kind.HOST_BUSY, _host_busy),
     Rule(_worker_alive, (Kind.WORKER_ALIVE,), _READY),
+    Rule(_merge_queue, (Kind.MERGE_QUEUE,), _READY),
     Rule(_branch_busy, (Kind.FOLDER_BUSY,), _READY),
     Rule(_folder_busy, (Kind.FOLDER_BUSY,), _READY),
     Rule(lambda s, task: respawn_guard(s.store, task), (Kind.GUARDED,), _READY),

@@ -27,7 +27,7 @@ class Entry:
     # After an outage, it is tried again at this time instead. `delays` counts the outages in a row.
     retry_at: int | None = None
     delays: int = 0
-    # The code of the obstacle of which a person was last told.
+    # The code of the obstacle of which a person was last told, or else of the first that a try met.
     told: str | None = None
 
     @property

@@ -50,6 +50,7 @@ class WaitKind(StrEnum):
     PULL_STALLED = "pull_request_stalled", _PERSON, "Its pull request gets no further round of fixes.", NeedKind.HELD
     PULL_CLOSED = "pull_request_closed", _PERSON, "Its pull request was closed without being merged.", NeedKind.HELD
     FIX_TO_PUSH = "fix_to_push", _PERSON, "A fix for its pull request waits for `pr`.", NeedKind.HELD
+    NO_CHANGE = "no_change", _PERSON, "It finished with no change, and its issue is still open.", NeedKind.HELD
     WORKER_ENDED = "worker_ended", _PERSON, "Its worker has exited, and no daemon runs to settle the run."
     PROPOSAL = "proposal", _PERSON, "Its plan, or a change to its root's plan, awaits approval.", NeedKind.PROPOSAL
     GAVE_UP = "gave_up", _PERSON, "It is blocked, because it failed too often.", NeedKind.FAILURE
@@ -79,6 +80,7 @@ class WaitKind(StrEnum):
     NO_ASSIGNEE = "no_assignee", _PERSON, "It has no assignee.", NeedKind.ASSIGNEE
     STRANDED = "stranded", _PERSON, "A prerequisite was archived unfinished.", NeedKind.STUCK
     PREREQUISITES = "prerequisites", _WORK, "A prerequisite or a subtask is unfinished."
+    MERGE_QUEUE = "merge_queue", _WORK, "The merge queue has not yet tried the work that it builds on."
     NO_PROFILE = "no_profile", _PERSON, "Its assignee is not a profile.", NeedKind.STUCK
     NO_LANE = "no_lane", _PERSON, "The dispatcher found no agent or host that can run it.", NeedKind.STUCK
     OUTSIDERS_TEXT = (

@@ -6,7 +6,7 @@ read. Those that need git come last, so a result that waits for a person costs t
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 
@@ -108,9 +108,11 @@ class Candidate:
         return sha256(repr(facts).encode()).hexdigest()
 
 
-def first_obstacle(candidate: Candidate) -> Obstacle | None:
+def first_obstacle(candidate: Candidate, *, to_send_back: bool = False) -> Obstacle | None:
+    """Work need not wait for its review to be sent back to its agent."""
+    rules = (rule for rule, policies in RULES if candidate.project.land in policies)
     try:
-        found = (rule(candidate) for rule, policies in RULES if candidate.project.land in policies)
+        found = (rule(candidate) for rule in rules if not (to_send_back and rule is _awaits_review))
         return next(filter(None, found), None)
     except (finished.MustRunAgain, WorkspaceError) as error:
         return Obstacle(error.problem, needs_person=True)
@@ -316,8 +318,18 @@ def _stacked(c: Candidate) -> Obstacle | None:
         return _for_person(c, "stacked", *words)
     cause = next(filter(None, (rule(below) for rule in _own_rules(c.project.land))), None)
     if cause and cause.needs_person:
-        return _for_person(c, "stacked", *words, ", and needs you: ", cause.problem)
+        problem = Problem.of("stacked", *words, ", and needs you: ", cause.problem)
+        # The other cannot be merged alone. This one may hold the resolution, and its merge lands both.
+        is_way_out = c.project.land == Land.MERGE and _cannot_be_merged(below) and not c.work.fault
+        return Obstacle(replace(problem, remedies=(c.by_hand,)) if is_way_out else problem, needs_person=True)
     return _for_now(c, "stacked_for_now", *words)
+
+
+def _cannot_be_merged(c: Candidate) -> bool:
+    try:
+        return bool(c.work.fault)
+    except Conflict:
+        return False
 
 
 def _is_merged(pull: Pull | None) -> bool:

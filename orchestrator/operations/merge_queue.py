@@ -7,14 +7,16 @@ from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from orchestrator.board.automation import halt
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import earlier_first
+from orchestrator.board.dependencies import earlier_first, reachable
 from orchestrator.dispatch.lander import Turn
 from orchestrator.domain.landing import Land
 from orchestrator.domain.merge_queue import MOST_ROUNDS, UNMERGEABLE, Entry, Obstacle
 from orchestrator.domain.problem import (
     Conflict,
     Problem,
+    Remedy,
     StoreError,
     TriagoError,
     UnknownTask,
@@ -22,7 +24,7 @@ from orchestrator.domain.problem import (
     problem_of,
     titled,
 )
-from orchestrator.domain.task import Actor
+from orchestrator.domain.task import Actor, Status
 from orchestrator.forges.protocols import ForgeError, Refused, Unavailable
 from orchestrator.landing import finished
 from orchestrator.landing.finished import FinishedWork
@@ -76,6 +78,7 @@ def merge_each(
     """Merges these results, or with None all that are unmerged, each after those that it waits for.
 
     One that is refused stops only those that are built on it. After Ctrl-C the rest are given as not tried.
+    A result that loses one of the base's tests is merged only if it is named.
     """
     require_no_agent(actor, "merge a task")
     with board.read() as store:
@@ -90,6 +93,8 @@ def merge_each(
         try:
             if not is_interrupted:
                 _check_is_not_built_on(board, task_id, set_aside)
+                if ids is None:
+                    _check_keeps_tests(board, task_id)
                 merged = landing.merge(
                     board, actor, task_id, squash=squash, resolve=resolve, skip_check=skip_check, progress=tell
                 )
@@ -118,6 +123,18 @@ def _check_is_not_built_on(board: Board, task_id: str, set_aside: set[str]) -> N
         if below:
             other = titled(store.tasks.get(below[0]))
             raise Conflict(task, " is not merged: it is built on ", other, ", which is set aside.", code="stacked")
+
+
+def _check_keeps_tests(board: Board, task_id: str) -> None:
+    with board.read() as store:
+        try:
+            proof = finished.finished_work(board, store, task := store.tasks.get(task_id)).proof
+        except (Conflict, WorkspaceError):
+            # The merge itself says why.
+            return
+    if proof and proof.loses_a_base_test:
+        why = f" is not merged: it has removed, skipped or broken one of the base's tests.\n{proof.line}"
+        raise Conflict(task, why, Remedy("merge", (task_id,), purpose="To merge it anyway"), code="loses_a_test")
 
 
 def land_queue(board: Board, dry_run: bool) -> Iterator[Turn]:
@@ -191,7 +208,10 @@ class _Try:
             # Its proof may have been interrupted, or a person may have added a commit.
             prove(self.board, self.store, self.board.home, task)
             obstacle = first_obstacle(candidate := self._now() or candidate)
-        if obstacle:
+        if obstacle and obstacle.problem.code == "awaits_review" and (fault := _fault_to_mend_first(candidate)):
+            resolve = finished.how_to_resolve(task.id)
+            yield self._send_back(candidate, fault, Problem(UNMERGEABLE, fault.splitlines()[0], (resolve,)))
+        elif obstacle:
             yield from self._leave(candidate, obstacle)
         elif candidate.project.land == Land.MERGE:
             yield from self._merge(candidate)
@@ -239,6 +259,10 @@ class _Try:
                 self._remove()
             else:
                 yield self._tell(obstacle.problem)
+        elif not (self.entry.told or halt(self.board.home)):
+            # The tasks that build on it have waited for this try.
+            with self.store.transaction():
+                self.store.merge_queue.update(self.entry, told=obstacle.problem.code)
 
     def _unmergeable(self, candidate: Candidate, error: NotMerged) -> Turn:
         task, project, base = candidate.task, candidate.project, candidate.work.base
@@ -263,7 +287,7 @@ class _Try:
         store, work = self.store, candidate.work
         try:
             # A person may have held it, or paused automation, while the check ran.
-            if (now := self._now()) is None or first_obstacle(now):
+            if (now := self._now()) is None or first_obstacle(now, to_send_back=True):
                 return self._turn("left", fault.sentence)
             with store.transaction():
                 store.merge_queue.update(self.entry, rounds=self.entry.rounds + 1)
@@ -315,6 +339,14 @@ class _Try:
 
     def _turn(self, outcome: str, detail: str) -> Turn:
         return Turn(self.board.slug, self.entry.task_id, outcome, detail)
+
+
+def _fault_to_mend_first(candidate: Candidate) -> str | None:
+    """A conflict with the base, which the tasks that wait for this work would otherwise each be paid to resolve."""
+    later = reachable(candidate.store.links.dependants, candidate.task)
+    if candidate.project.land != Land.MERGE or any(one.status == Status.RUNNING for one in later):
+        return None
+    return None if first_obstacle(candidate, to_send_back=True) or candidate.work.landing else candidate.work.fault
 
 
 def _has_landed(candidate: Candidate) -> bool:

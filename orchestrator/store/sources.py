@@ -97,6 +97,14 @@ class Sources(Statements):
             UNION SELECT task_id FROM triago_planning WHERE questions IS NOT NULL)"""
         return self._db.records(Source, f"triago_sources WHERE {where} ORDER BY number", repository)
 
+    def finished_unchanged(self, task_id: str | None = None) -> list[str]:
+        """The done cards of open issues that have committed nothing: all of them, or only this one."""
+        sql = """SELECT t.id FROM triago_workspaces w CROSS JOIN triago_sources s CROSS JOIN tasks t
+                 WHERE w.head_commit = w.base_commit AND s.task_id = w.task_id AND t.id = w.task_id
+                 AND s.number IS NOT NULL AND s.state = 'open' AND t.status = 'done'
+                 AND NOT EXISTS (SELECT 1 FROM triago_landings l WHERE l.task_id = t.id AND l.state = 'merged')"""
+        return self._db.column(f"{sql} AND w.task_id = ?", [task_id]) if task_id else self._db.column(sql)
+
     def posted(self, task_id: str) -> set[str]:
         return set(self._db.column("SELECT name FROM triago_posts WHERE task_id = ?", [task_id]))
 

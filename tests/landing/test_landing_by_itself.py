@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from orchestrator.board.board import Board
+from orchestrator.home import Home
 from tests.support.git import KEEP_BOTH, added_on, commit_files, folder_of, sh, state_of
 from tests.support.replies import plan, task
 from tests.support.workers import COMPLETES, until
@@ -286,3 +288,70 @@ def test_the_queue_is_read_and_merged_over_rest(triago, merging, bench, api):
     done = api.post("/merge", {"all": True}, board=merging.name)
     assert (done["ok"], [one["outcome"] for one in done["results"]]) == (True, ["merged", "merged"])
     assert api.get("/merge-queue", board=merging.name)["entries"] == []
+
+
+def waits_for_queue(triago, task_id):
+    return "the merge queue tries first" in triago("show", task_id).out
+
+
+def test_a_conflict_is_resolved_once_before_the_next_card_starts(triago, merging, bench, crew):
+    crew.hire(COMPLETES)
+    first, second = (bench.task("--assignee", "backend") for _ in range(2))
+    stacked = crew.task("--parent", second)
+    bench.work("echo one >> README", task_id=first), bench.work("echo two >> README", task_id=second)
+    triago("pause"), tick(triago), triago("resume")
+    assert tick(triago) == {first: "merged", second: "sent_back"}
+    assert triago.status(stacked) == "todo"
+    bench.work(KEEP_BOTH, task_id=second)
+    assert waits_for_queue(triago, stacked)
+    assert (tick(triago), standing(triago, second)["code"]) == ({}, "awaits_review")
+    assert (waits_for_queue(triago, stacked), triago.status(stacked)) == (False, "ready")
+
+
+def test_no_card_waits_for_a_merge_that_is_left_to_a_person(triago, merging, bench, crew):
+    crew.hire(COMPLETES)
+    sh(bench.start(first := bench.task()).path, "touch a")
+    triago("complete", first, "--skip-check")
+    assert waits_for_queue(triago, stacked := crew.task("--parent", first))
+    assert (tick(triago), waits_for_queue(triago, stacked)) == ({first: "left"}, False)
+
+
+def test_status_names_the_card_that_holds_the_resolution(triago, project, bench):
+    below = bench.work("echo mine >> README")
+    top = bench.work("touch b", "--parent", below, "--assignee", "backend")
+    sh(project, "echo theirs >> README; git commit -qam Theirs")
+    triago("project", "--land", "merge"), triago("merge", top, "--resolve")
+    bench.work(KEEP_BOTH, task_id=top)
+    assert triago("dispatch", "--max", "0", "--json").out.count("To merge it yourself") == 1
+    (line,) = triago("status", "--json").json["needs_you"]
+    triago(*line["command"].split()[1:])
+    assert {"mine", "theirs"} <= set((project / "README").read_text().split())
+
+
+def test_merging_all_sets_aside_work_that_loses_a_test(triago, inside, bench):
+    commit_files(inside, {"tests/test_a.sh": "true\n", "tests/test_b.sh": "true\n"})
+    triago("project", "--check", "sh tests/test_a.sh")
+    loses = bench.work("rm tests/test_b.sh")
+    stacked, apart = bench.work("touch b", "--parent", loses), bench.work("touch c")
+    said = triago("merge", "--all", status=1)
+    assert f"Set aside: {loses} {stacked}" in said.out and f"Merged {apart}" in said.out
+    assert f"triago merge {loses}" in said.err and (inside / "tests/test_b.sh").exists()
+    triago("merge", loses)
+    assert not (inside / "tests/test_b.sh").exists()
+
+
+@pytest.mark.parametrize("script", ["true", "touch a"])
+def test_an_issue_that_ends_with_no_change_needs_a_look(triago, project, bench, script):
+    def codes():
+        return [one["code"] for one in triago("status", "--json").json["needs_you"]]
+
+    def issue_is(state):
+        with Board.locate(Home.locate()).write() as store, store.transaction():
+            store.sources.update(task_id, repository="github.localhost/acme/app", number=7, state=state)
+
+    task_id = bench.work(script)
+    assert codes() == []
+    issue_is("open")
+    assert codes() == ["no_change"] * (script == "true")
+    issue_is("closed")
+    assert "no_change" not in codes()
