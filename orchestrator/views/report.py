@@ -247,16 +247,25 @@ class _Section:
                 replace(self._line(task, detail, "log"), since=run.started_at if run else store.now())
             )
         done = store.columns.finished_since(report.since, _MOST_FINISHED + 1)
+        # A merge that was undone is still on record, and its work is then listed above.
+        unmerged = {one.task_id for one in report.needs_you + report.ready_to_merge if one.board == self.board.slug}
         for task in done[:_MOST_FINISHED]:
+            landed = "" if task.id in unmerged or not task.branch_name else self._landed(task)
             summary = summary_of(store, task).partition("\n")[0]
             spent = AgentSpending.of(usage_of_plan(store, task.id))
-            detail = "; ".join(filter(None, [str(spent) if spent.runs > spent.unknown_runs else "", summary]))
+            detail = "; ".join(filter(None, [landed, str(spent) if spent.runs > spent.unknown_runs else "", summary]))
             report.finished.append(self._finished(task, detail, "show"))
         if len(done) > _MOST_FINISHED:
             report.notices.append(f"only the last {_MOST_FINISHED:,} finished tasks of {self.board.slug} are listed")
         report.waiting += sum(
             store.columns.count(one, TaskFilter()) for one in (Status.TRIAGE, Status.TODO, Status.READY)
         )
+
+    def _landed(self, task: Task) -> str:
+        known, pull = self.store.workspaces.of(task.id), self.store.pulls.find(task.id)
+        if self.store.landings.get(task.id, str(known.head_commit)).state != LandingState.MERGED:
+            return ""
+        return f"merged in #{pull.number}" if pull and pull.state == PullRequestState.MERGED else "merged"
 
     def _finished(self, task: Task, detail: str, verb: str) -> Line:
         if gaps := gaps_of(self.store, task):

@@ -43,6 +43,18 @@ def test_the_report_fits_one_screen_and_each_line_has_its_command(triago, team, 
         assert expected in full
 
 
+def test_finished_work_says_merged_only_while_it_is(triago, team, bench, repository):
+    def says_merged():
+        return triago("status", "--json").json["finished"][0]["detail"].startswith("merged")
+
+    done = bench.work("echo new > new")
+    assert not says_merged()
+    triago("merge", done)
+    assert says_merged()
+    sh(repository, "git reset -q --hard HEAD^")
+    assert not says_merged()
+
+
 def test_what_holds_up_most_comes_first_and_then_priority_and_kind(triago, api):
     holds_two, holds_one, urgent, asks, blocked = (triago.create() for _ in range(5))
     triago.create("Last", "--parent", triago.create("Next", "--parent", holds_two))
