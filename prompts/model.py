@@ -30,11 +30,17 @@ class Prompt:
         return f"{self.system}\n\n{notice}" if (notice := notice_for(self.request)) else self.system
 
 
+def _drop_field_titles(schema: dict[str, Any]) -> None:
+    """pydantic gives each field a title that repeats its name, and every request would pay for those tokens."""
+    for field in schema.get("properties", {}).values():
+        field.pop("title", None)
+
+
 class Reply(BaseModel):
     """Base of every reply schema. A validator's ValueError goes back to the model as the fault."""
 
     # Unknown fields are refused. One might be a misspelt `needs`, and ignoring it would change the plan silently.
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, json_schema_extra=_drop_field_titles)
 
     @model_validator(mode="before")
     @classmethod
