@@ -44,6 +44,12 @@ class Editions(Statements):
         last = "SELECT MAX(e.id) FROM triago_editions e JOIN tasks t ON t.id = e.task_id GROUP BY e.task_id"
         return self._db.records(Edition, f"triago_editions WHERE id IN ({last}) ORDER BY id DESC")
 
+    def unplanned(self, most: int) -> list[str]:
+        """The open cards whose document has an edit with no plan."""
+        sql = """SELECT DISTINCT e.task_id FROM triago_editions e JOIN tasks t ON t.id = e.task_id
+                 WHERE e.is_unplanned = 1 AND t.status NOT IN ('done', 'archived') ORDER BY e.task_id LIMIT ?"""
+        return self._db.column(sql, [most])
+
     def note_planned(self, task_id: str) -> None:
         self._db.write("UPDATE triago_editions SET is_unplanned = 0 WHERE task_id = ? AND is_unplanned = 1", [task_id])
 

@@ -248,7 +248,9 @@ def test_old_work_does_not_count_for_new_words_when_the_replan_fails(triago, giv
     assert states(triago.show(root))[0] == "gap"
     with pytest.raises(Refused, match="has no plan yet"):
         Mcp().call("claim", task_id=search)
+    assert [one["task_id"] for one in triago("status", "--json").json["needs_you"]] == [root]
     triago("complete", export), triago("complete", search)
+    assert [one["command"] for one in triago("status", "--json").json["needs_you"]] == [f"triago replan {root}"]
     assert f"triago replan {root}" in triago.show(root)["not_running"]
     assert states(triago.show(root))[0] == "gap"
     give(PRD.replace("PDF", "a PDF booklet"), plan(task("booklet", covers=["L7"])))
