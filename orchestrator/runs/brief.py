@@ -289,6 +289,7 @@ class _Brief:
             originals=self._originals(task),
             comments=self._comments([one for one in detail.comments if not one.is_note and one.body not in met]),
             met=self._comments([one for one in detail.comments if one.body in met]),
+            document=self._edited_document(),
             wholes=list(map(self._ancestor, self._roots)),
             plan=[
                 replace(one, task=reader.task(one.task), waits_for=list(map(reader.task, one.waits_for)))
@@ -304,6 +305,14 @@ class _Brief:
             attempts=self._attempts(),
             added=[reader.task(one) for one in added_earlier(store, task) if one not in described],
         )
+
+    def _edited_document(self) -> str:
+        """A card for a document's change holds only that change, but the rest of the document still binds its work."""
+        for card in (self._task, *self._roots):
+            if (editions := self._store.editions.of(card.id)) and editions[-1].built_on is not None:
+                source = source_of(self._store.authors.of(card).least_trusted)
+                return self._reader.fence(editions[-1].text.strip(), source)
+        return ""
 
     def _originals(self, card: Task) -> list[Revision]:
         """What a rewrite kept word for word is in the card already."""

@@ -295,3 +295,15 @@ def test_a_line_of_several_fields_is_metadata(between):
     assert compare(
         PRD, PRD.replace("Date: 2026-03-14", f"{line}{between}**Goal:** export each recipe as one page")
     ).added
+
+
+def test_the_workers_and_the_judge_of_a_change_read_the_whole_document(triago, give):
+    first = give(GLOSSARY, FIRST)
+    assert "<document>" not in triago("context", first["child_ids"][0]).out
+    finish(triago, first)
+    edited = GLOSSARY.replace("PDF", "CSV")
+    change = give(edited, plan(task("a"), task("b")))["task_id"]
+    for one in [*triago("approve", change, "--json").json["child_ids"], change]:
+        context = triago("context", one).out.partition("## The whole document, as it is now")[2]
+        assert "do not redo it" in context
+        assert edited in context
