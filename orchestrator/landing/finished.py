@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from orchestrator.board.amending import change_notes
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
@@ -13,6 +14,7 @@ from orchestrator.domain.problem import Conflict, Piece, Problem, Remedy, Worksp
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
 from orchestrator.landing.proof import proof_of
+from orchestrator.planning.documents import gap_count, gaps_of
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating, merging
 from orchestrator.workspaces.base_branch import Base
@@ -112,6 +114,15 @@ class FinishedWork:
         yield from self._seen_before()
         if why := self.changes.why_one_commit:
             yield f"It lands as one commit, because {why}."
+
+    def carried_warnings(self) -> Iterator[str]:
+        """What a merge of each of `carried` would have said, since nobody will now merge those."""
+        store = self.results.store
+        for other in filter(None, map(store.tasks.find, self.carried)):
+            gaps = gaps_of(store, other)
+            warnings = [f"{gap_count(gaps)}: {'; '.join(gaps)}"] if gaps else []
+            for warning in [*warnings, *change_notes(store, other)]:
+                yield f"The work of {other.id} comes with it. {warning}"
 
     def _is_partly_upstream(self) -> bool:
         given = self.results.at(str(self.base.upstream)).changes(self.task.id, self.commit).given

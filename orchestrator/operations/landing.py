@@ -250,7 +250,7 @@ def _merge(
         trial.hand_over(new)
         # Asked now too, so that nobody waits for a long check to hear it.
         Move(work.repository, base.name, base.local, new).check()
-        merged.notes = [*amending.change_notes(store, work.task), *map(str, work.notes())]
+        merged.notes = [*amending.change_notes(store, work.task), *work.carried_warnings(), *map(str, work.notes())]
         merged.upstream_commits = work.upstream_commits
         if has_commands:
             confine_git(board, store, work.task, trial.folder)

@@ -7,7 +7,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.board import polls
 from orchestrator.board.automation import halt, paused_profiles
@@ -18,7 +18,7 @@ from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.waits import PULL_WAITS, first_wait
 from orchestrator.domain.landing import Land, LandingState
 from orchestrator.domain.merge_queue import UNMERGEABLE, Standing
-from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.problem import TriagoError, WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.pull import Pull, PullRequestState
 from orchestrator.domain.task import Status, Task
@@ -31,6 +31,9 @@ from orchestrator.views.activity import cost_report
 from orchestrator.views.columns import MAX_PER_KIND, hindrances, inbox, order_of
 from orchestrator.views.diagnostics import diagnose
 from orchestrator.views.wording import LOOKS
+
+if TYPE_CHECKING:
+    from orchestrator.workspaces.merged import Results
 
 _DEFAULT_SECONDS = 24 * 3600
 _MOST_FINISHED = 1000
@@ -132,6 +135,7 @@ class _Section:
     most_per_kind: int = MAX_PER_KIND
     # Whether its commands may be typed where another board is the current one.
     is_read_elsewhere: bool = False
+    _results: "dict[str | None, Results]" = field(default_factory=dict)
 
     def fill(self) -> None:
         situation = Situation(self.board, self.store)
@@ -264,8 +268,25 @@ class _Section:
     def _landed(self, task: Task) -> str:
         known, pull = self.store.workspaces.of(task.id), self.store.pulls.find(task.id)
         if self.store.landings.get(task.id, str(known.head_commit)).state != LandingState.MERGED:
-            return ""
+            return "merged" if self._came_with_later_work(task) else ""
         return f"merged in #{pull.number}" if pull and pull.state == PullRequestState.MERGED else "merged"
+
+    def _came_with_later_work(self, task: Task) -> bool:
+        """A merge is on record only for the card that was named, so git is asked about the cards below that one."""
+        store = self.store
+        later = (one for other in finished_chain(store.links.dependants, task) for one in store.landings.of(other.id))
+        if not any(one.state == LandingState.MERGED for one in later):
+            return False
+        from orchestrator.landing.finished import merged_into
+        from orchestrator.workspaces.merged import Results
+
+        known = store.workspaces.of(task.id)
+        try:
+            if known.repository not in self._results:
+                self._results[known.repository] = Results.of(self.board, store, known)
+            return bool(merged_into(self._results[known.repository], task))
+        except WorkspaceError:
+            return False
 
     def _finished(self, task: Task, detail: str, verb: str) -> Line:
         if gaps := gaps_of(self.store, task):

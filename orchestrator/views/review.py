@@ -148,7 +148,7 @@ def review_of(board: Board, task_id: str) -> Review:
         else:
             git = work.repository.git
             review.commit, review.has_remote = work.commit, bool(git("remote"))
-            notes = [*gap_notes(store, task), *([] if merged_into else work.notes())]
+            notes = [*gap_notes(store, task), *([] if merged_into else [*work.carried_warnings(), *work.notes()])]
             review.warnings = [Problem.of("", note).plain for note in notes]
             review.fault = None if merged_into else work.fault
             review.proof = work.proof

@@ -307,3 +307,37 @@ def test_the_workers_and_the_judge_of_a_change_read_the_whole_document(triago, g
         context = triago("context", one).out.partition("## The whole document, as it is now")[2]
         assert "do not redo it" in context
         assert edited in context
+
+
+@pytest.fixture
+def amended(triago, give, crew, repository):
+    """A finished, unmerged plan with a gap, whose requested change was left half made."""
+
+    def run(root):
+        for _ in range(3):
+            if triago.status(root) != "done":
+                crew.run()
+
+    with_gap = plan(task("export", covers=["L7"]), task("more"))
+    root = give(PRD, with_gap, flags=["--workspace", f"worktree:{repository}", "--assignee", "backend"])["task_id"]
+    crew.hire(f'echo work > "$HERMES_KANBAN_TASK"; {COMPLETES}')
+    run(root)
+    triago("request-changes", root, "Handle links too")
+    crew.hire('echo work > "$HERMES_KANBAN_TASK"; triago complete "$HERMES_KANBAN_TASK" --summary "Left a TODO"')
+    run(root)
+    return root
+
+
+@pytest.mark.parametrize("flags", [[], ["--squash"]], ids=["merge", "squash"])
+def test_a_merge_gives_the_warnings_of_the_work_that_it_brings(triago, give, crew, amended, flags):
+    crew.hire(f'echo work > "$HERMES_KANBAN_TASK"; {COMPLETES}')
+    change = give(ADDED, plan(task("print")))["task_id"]
+    triago("approve", change), crew.run()
+
+    def merged():
+        return {one["task_id"] for one in triago("status", "--json").json["finished"] if "merged" in one["detail"]}
+
+    assert merged() == set()
+    said = triago("merge", change, *flags).out
+    assert all(words in said for words in (amended, "1 requirement has no task", SEARCH, "Left a TODO"))
+    assert merged() == {amended, change}
