@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.board import polls
+from orchestrator.board.amending import change_notes
 from orchestrator.board.automation import halt, paused_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
@@ -202,7 +203,7 @@ class _Section:
             known = store.workspaces.of(task.id)
             verb = "merge" if known.separate_base_branch else "diff"
             listed = self._with_pull(task, pull) if pull else self._stacked(task)
-            line = listed or self._finished(task, str(known.branch), verb)
+            line = listed or self._finished(task, "; ".join([*change_notes(store, task), str(known.branch)]), verb)
             report.ready_to_merge.append(self._placed(replace(line, proof=proof, kind="merge")))
         return unmerged.gaps
 

@@ -341,3 +341,7 @@ def test_a_merge_gives_the_warnings_of_the_work_that_it_brings(triago, give, cre
     said = triago("merge", change, *flags).out
     assert all(words in said for words in (amended, "1 requirement has no task", SEARCH, "Left a TODO"))
     assert merged() == {amended, change}
+
+
+def test_ready_to_merge_says_what_became_of_a_requested_change(triago, amended):
+    assert "Left a TODO" in " ".join(triago("status").out.partition("Finished")[0].split())
