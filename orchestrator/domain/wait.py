@@ -61,7 +61,12 @@ class WaitKind(StrEnum):
     BEING_PLANNED = "being_planned", _WORK, "A model is being asked about it."
     REASSESSMENT = "reassessment", _WORK, "Its reporter has answered, and the daemon assesses it again first."
     BEING_INVESTIGATED = "being_investigated", _WORK, "An agent is trying to reproduce its bug."
-    INVESTIGATION_OVER = "investigation_over", _PERSON, "It only held an investigation's run, and was reopened."
+    INVESTIGATION_OVER = (
+        "investigation_over",
+        _PERSON,
+        "It only held an investigation's run, and was reopened.",
+        NeedKind.STUCK,
+    )
     UNFINISHED_PLAN = "unfinished_plan", _PERSON, "Its planning was interrupted, and a part is kept.", NeedKind.FAILURE
     UNPLANNED_EDIT = "unplanned_edit", _PERSON, "Its document has an edit with no plan yet.", NeedKind.FAILURE
     QUESTIONS = "questions", _PERSON, "The planner asked questions.", NeedKind.QUESTION

@@ -29,6 +29,12 @@ class Investigations(Statements):
         """The investigation whose run this card holds."""
         return next(iter(self._select("by_task = ?", task_id)), None)
 
+    def reopened_cards(self, most: int) -> list[str]:
+        """The cards that held a run, and are queued again."""
+        sql = """SELECT t.id FROM triago_investigations i JOIN tasks t ON t.id = i.by_task
+                 WHERE t.status IN ('triage', 'todo', 'ready') ORDER BY i.id DESC LIMIT ?"""
+        return self._db.column(sql, [most])
+
     def is_open(self, task_id: str) -> bool:
         sql = "SELECT 1 FROM triago_investigations WHERE task_id = ? AND outcome IS NULL"
         return bool(self._db.value(sql, [task_id]))

@@ -172,6 +172,7 @@ def inbox(situation: Situation, most: int = MAX_PER_KIND) -> list[Item]:
     ids += store.holds.with_cause(*NEEDY_HOLDS)[:most] + list(store.suspects.stranded())[:most]
     ids += [one.task_id for one in store.pulls.in_state(*_NEEDY_PULLS)[:most]]
     ids += store.sources.finished_unchanged()[:most] + store.editions.unplanned(most)
+    ids += store.investigations.reopened_cards(most)
     tasks = [
         *filter(None, map(store.tasks.find, [*ids, *store.takeovers.all()])),
         *store.columns.parked(most),

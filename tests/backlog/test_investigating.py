@@ -174,6 +174,10 @@ def test_its_card_gets_no_second_run_if_it_is_reopened(triago, crew, bug):
     triago("edit", card, "--status", "ready")
     assert crew.started() == []
     assert f"triago triage --investigate {bug} --fresh" in triago.show(card)["not_running"]
+    for status in ("ready", "triage"):
+        if triago.status(card) != status:
+            triago("edit", card, "--status", status)
+        assert [one["command"] for one in triago("status", "--json").json["needs_you"]] == [f"triago archive {card}"]
 
 
 def test_an_investigator_changes_no_card(triago, crew, bug):
