@@ -389,7 +389,7 @@ def _check_is_whole(results: Results, task: Task, known: Workspace, tip: str | N
         raise MustRunAgain(task, *fault, *unlink, replace(again, purpose="To take that out"))
     _check_is_accepted(results, task)
     for other in map(store.tasks.get, merging.behind(results, task)):
-        if _has_unmerged_work(results, other):
+        if _has_unmerged_work(results, other) and not merged_into(results, task):
             raise MustRunAgain(task, "lacks later work of ", titled(other), again)
 
 

@@ -143,8 +143,8 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
         results = Results.of(board, store, known)
         if task.finished and known.head_commit and not locating.is_elsewhere(board, known):
             status.paths = compared(store, results.git, task, known, planned) if planned else None
-            status.behind = behind(results, task) if task.status == Status.DONE else []
             status.merged_into = merged_into(results, task)
+            status.behind = behind(results, task) if task.status == Status.DONE and not status.merged_into else []
             if not store.parts.root(task.id):
                 status.proof = proof_of(results, task, is_merged=bool(status.merged_into))
         if not status.merged_into and known.head_commit not in (None, known.base_commit):

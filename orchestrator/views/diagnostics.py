@@ -15,7 +15,8 @@ from orchestrator.board.details import awaits_review
 from orchestrator.board.holds import STOPS, HoldCause
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import HOLDS, first_wait, waits_of
-from orchestrator.domain.problem import Piece, Problem, Remedy, titled
+from orchestrator.domain.landing import LandingState
+from orchestrator.domain.problem import Piece, Problem, Remedy, WorkspaceError, titled
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import WaitKind
@@ -128,8 +129,23 @@ def _diagnostics(
     situation: Situation, task: Task, rules: Iterable[Rule], malformed: list[MalformedValue]
 ) -> list[Diagnostic]:
     found = [*_of_waits(situation, task), *(one for rule in rules for one in rule.check(situation.store, task))]
+    found = [one for one in found if not (one.code == "branch_behind" and _is_merged(situation, task))]
     found += [_malformed_values(task.id, malformed)] if malformed else []
     return [replace(one, title=task.title) for one in found]
+
+
+def _is_merged(situation: Situation, task: Task) -> bool:
+    """Merged work has nothing to gain from running again. Git is asked only if no merge is on record."""
+    store, known = situation.store, situation.store.workspaces.of(task.id)
+    if store.landings.get(task.id, str(known.head_commit)).state == LandingState.MERGED:
+        return True
+    from orchestrator.landing.finished import merged_into
+    from orchestrator.workspaces.merged import Results
+
+    try:
+        return bool(merged_into(Results.of(situation.board, store, known), task))
+    except (WorkspaceError, OSError):
+        return False
 
 
 def _of_waits(situation: Situation, task: Task) -> Iterator[Diagnostic]:

@@ -316,6 +316,25 @@ def test_no_card_waits_for_a_merge_that_is_left_to_a_person(triago, merging, ben
     assert (tick(triago), waits_for_queue(triago, stacked)) == ({first: "left"}, False)
 
 
+@pytest.mark.parametrize("how", ["after_its_prerequisite", "first", "with_git"])
+def test_merged_work_is_never_advised_to_run_again(triago, project, bench, how):
+    below = bench.work("touch a")
+    top = bench.work("touch b", "--parent", below)
+    if how == "first":
+        triago("merge", top)
+    triago("edit", below, "--status", "ready"), bench.work("touch more", task_id=below)
+    if how != "first":
+        assert "branch_behind" in triago("diagnostics").out
+    if how == "with_git":
+        sh(project, f"git merge -q {triago.show(top)['worktree']['branch']}")
+    elif how == "after_its_prerequisite":
+        triago("merge", below), triago("merge", top)
+    assert (triago("status", "--json").json["needs_you"], triago("diagnostics", "--json").json) == ([], [])
+    assert not [verb for verb in ("show", "diff", "merge") if "--status ready" in triago(verb, top).out]
+    triago("merge", below)
+    assert added_on(project) == {"a", "b", "more"}
+
+
 def test_status_names_the_card_that_holds_the_resolution(triago, project, bench):
     below = bench.work("echo mine >> README")
     top = bench.work("touch b", "--parent", below, "--assignee", "backend")
