@@ -25,6 +25,7 @@ from orchestrator.board.reviews import can_send_back, last_verdict, may_run_agai
 from orchestrator.board.runs import respawn_guard, rounds_since_block
 from orchestrator.board.situation import Dispatcher, Situation, no_runner
 from orchestrator.domain.landing import Land, LandingState, WorktreeState
+from orchestrator.domain.merge_queue import AWAITS_REVIEW, Entry
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.pull import MOST_ROUNDS, PullRequestState
 from orchestrator.domain.run import RunOutcome
@@ -390,16 +391,25 @@ def _merge_queue(s: Situation, task: Task) -> Wait | None:
     """If that work conflicts with the base, this task's agent would be given the same conflict as its own agent.
 
     It waits for one try and not for the merge, which may be left to a person, or wait for this task as its review.
+    That try counts only once no other untried result can land first, and so bring a conflict after all.
     """
     store = s.store
     if store.merge_queue.is_empty() or not (project := store.project.of(store.workspaces.of(task.id))):
         return None
     for other in finished_chain(store.links.prerequisites, task) if project.land == Land.MERGE else ():
         entry = store.merge_queue.find(other.id) if other.status == Status.DONE else None
-        # The host that has the branch may have no dispatcher, and then the try would never come.
-        if entry and not (entry.told or entry.refusal or store.workspaces.of(other.id).host):
+        rivals = store.merge_queue.entries() if entry and entry.told == AWAITS_REVIEW else []
+        if entry and any(_awaits_try(store, one) for one in [entry, *rivals]):
             return _wait(Kind.MERGE_QUEUE, "it builds on ", titled(other), ", which the merge queue tries first")
     return None
+
+
+def _awaits_try(store: Store, entry: Entry) -> bool:
+    if entry.told or entry.refusal:
+        return False
+    known = store.workspaces.of(entry.task_id)
+    # The host that has the branch may have no dispatcher, and then the try would never come.
+    return bool(not known.host and store.project.of(known) and not store.parts.root(entry.task_id))
 
 
 def _no_profile(s: Situation, task: Task) -> Wait | None:

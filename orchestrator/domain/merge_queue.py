@@ -9,6 +9,8 @@ from orchestrator.domain.problem import Problem, Remedy
 MOST_ROUNDS = 3
 # The code of a refusal that is about the work and its base alone. Any other may be about a person's files.
 UNMERGEABLE = "unmergeable"
+# The code of the obstacle that an open task waits for the result, and may turn out to be its review.
+AWAITS_REVIEW = "awaits_review"
 
 
 @dataclass(frozen=True, slots=True)

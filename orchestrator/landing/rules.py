@@ -19,7 +19,7 @@ from orchestrator.board.dependencies import reachable
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.situation import no_dispatcher
 from orchestrator.domain.landing import Land, Project, Workspace
-from orchestrator.domain.merge_queue import UNMERGEABLE, Entry, Obstacle, Standing
+from orchestrator.domain.merge_queue import AWAITS_REVIEW, UNMERGEABLE, Entry, Obstacle, Standing
 from orchestrator.domain.plan import WRITTEN_BY_PERSON, PlanState
 from orchestrator.domain.problem import Conflict, Piece, Problem, Remedy, WorkspaceError, titled
 from orchestrator.domain.proof import Answer
@@ -276,7 +276,7 @@ def _awaits_review(c: Candidate) -> Obstacle | None:
         is_planned = store.parts.root(task.id) or store.parts.subtasks(task.id)
         is_backlog = task.status == Status.TRIAGE and store.holds.has(task.id)
         if not (task.closed or is_planned or is_backlog):
-            return _for_now(c, "awaits_review", "it waits for ", titled(task), ", which may send it back")
+            return _for_now(c, AWAITS_REVIEW, "it waits for ", titled(task), ", which may send it back")
     return None
 
 

@@ -12,7 +12,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import earlier_first, reachable
 from orchestrator.dispatch.lander import Turn
 from orchestrator.domain.landing import Land
-from orchestrator.domain.merge_queue import MOST_ROUNDS, UNMERGEABLE, Entry, Obstacle
+from orchestrator.domain.merge_queue import AWAITS_REVIEW, MOST_ROUNDS, UNMERGEABLE, Entry, Obstacle
 from orchestrator.domain.problem import (
     Conflict,
     Problem,
@@ -208,7 +208,7 @@ class _Try:
             # Its proof may have been interrupted, or a person may have added a commit.
             prove(self.board, self.store, self.board.home, task)
             obstacle = first_obstacle(candidate := self._now() or candidate)
-        if obstacle and obstacle.problem.code == "awaits_review" and (fault := _fault_to_mend_first(candidate)):
+        if obstacle and obstacle.problem.code == AWAITS_REVIEW and (fault := _fault_to_mend_first(candidate)):
             resolve = finished.how_to_resolve(task.id)
             yield self._send_back(candidate, fault, Problem(UNMERGEABLE, fault.splitlines()[0], (resolve,)))
         elif obstacle:
@@ -229,7 +229,12 @@ class _Try:
             raise _Stopped
 
     def _merge(self, candidate: Candidate) -> Iterator[Turn]:
-        confirm = partial(self._confirm, candidate)
+        def confirm() -> None:
+            self._confirm(candidate)
+            # The base is about to move, so the tries that found no conflict with it no longer count.
+            with self.store.transaction():
+                self.store.merge_queue.forget_tries(AWAITS_REVIEW)
+
         merged = landing.merge(
             self.board, _AUTOMATION, candidate.task.id, commit=candidate.work.commit, confirm=confirm
         )

@@ -29,6 +29,9 @@ class MergeQueue(Statements):
         sql = f"UPDATE triago_merge_queue SET {assignments} WHERE task_id = ? AND position = ?"
         self._db.write(sql, [*facts.values(), entry.task_id, entry.position])
 
+    def forget_tries(self, told: str) -> None:
+        self._db.write("UPDATE triago_merge_queue SET told = NULL WHERE told = ?", [told])
+
     def remove(self, entry: Entry) -> None:
         sql = "DELETE FROM triago_merge_queue WHERE task_id = ? AND position = ?"
         self._db.write(sql, [entry.task_id, entry.position])

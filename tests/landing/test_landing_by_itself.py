@@ -308,6 +308,20 @@ def test_a_conflict_is_resolved_once_before_the_next_card_starts(triago, merging
     assert (waits_for_queue(triago, stacked), triago.status(stacked)) == (False, "ready")
 
 
+@pytest.mark.parametrize("conflicts", [True, False])
+def test_a_card_waits_for_the_results_that_can_overtake_its_prerequisite(triago, merging, bench, crew, conflicts):
+    crew.hire(COMPLETES)
+    below, rival = (bench.task("--assignee", "backend") for _ in range(2))
+    stacked = crew.task("--parent", below)
+    bench.work("echo one >> README", task_id=below)
+    assert (tick(triago), waits_for_queue(triago, stacked)) == ({}, False)
+    bench.work("echo two >> README" if conflicts else "touch apart", task_id=rival)
+    assert waits_for_queue(triago, stacked)
+    assert (tick(triago), waits_for_queue(triago, stacked)) == ({rival: "merged"}, True)
+    assert tick(triago) == ({below: "sent_back"} if conflicts else {})
+    assert (waits_for_queue(triago, stacked), triago.status(stacked)) == (False, "todo" if conflicts else "ready")
+
+
 def test_no_card_waits_for_a_merge_that_is_left_to_a_person(triago, merging, bench, crew):
     crew.hire(COMPLETES)
     sh(bench.start(first := bench.task()).path, "touch a")
