@@ -51,6 +51,8 @@ class Assessment:
     is_bug: bool | None = None
     # The lines that show it to be fixed, each as "PATH:LINE: text".
     citations: Sequence[str] = ()
+    # Whether a model was to be asked and gave no opinion, so that this comes from the board alone.
+    lacks_opinion: bool = False
     # The model's reply about the card, kept so that the card is not paid for again.
     opinion: dict[str, Any] | None = field(default=None, compare=False)
 

@@ -251,7 +251,8 @@ class Assessor:
         if self.fresh or not is_decided:
             paid = Assessment.of(current) if current else Assessment()
             opinion = Opinion.model_validate(paid.opinion) if paid.opinion else None
-            self._store(store, card, opinion, current.model if current else None, paid.by_small_model)
+            model, lacks_opinion = current.model if current else None, bool(wants_opinion and not opinion)
+            self._store(store, card, opinion, model, paid.by_small_model, lacks_opinion)
         return card if wants_opinion else None
 
     def _assess_batch(self, connection: Connection, excerpts: Excerpts, cards: list[Evidence]) -> None:
@@ -315,10 +316,19 @@ class Assessor:
         finally:
             self.calls += ledger.calls
 
-    def _store(self, store: Store, card: Evidence, opinion: Opinion | None, model: str | None, is_small: bool) -> None:
+    def _store(
+        self,
+        store: Store,
+        card: Evidence,
+        opinion: Opinion | None,
+        model: str | None,
+        is_small: bool,
+        lacks_opinion: bool = False,
+    ) -> None:
         with store.transaction():
             task = store.tasks.get(card.task.id)
-            found = replace(_only_news(store, task, _weighed(card, opinion)), by_small_model=is_small)
+            found = _only_news(store, task, _weighed(card, opinion))
+            found = replace(found, by_small_model=is_small, lacks_opinion=lacks_opinion)
             record_assessment(store, task, found, card.basis, model, self.author)
 
 

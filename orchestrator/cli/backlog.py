@@ -141,7 +141,7 @@ def _remarks(card: "Assessed") -> list[str]:
         f"-> tags: {', '.join(found.tags)}" if found.tags else "",
         "" if card.state == "suggested" else f"This was {card.state}.",
         "The card has changed since, so assess it again." if card.is_outdated else "",
-        "The model gave no opinion on this card." if card.error else "",
+        "The model gave no opinion on this card." if card.error or found.lacks_opinion else "",
     ]
     return list(filter(None, remarks))
 
@@ -179,6 +179,9 @@ def _report(args: argparse.Namespace, result: "Decisions", headline: str) -> int
     if result.to_name:
         cards, ids = counted(len(result.to_name), "card"), " ".join(result.to_name)
         lines.append(f"Left for you to name: {cards} to close. To do that: triago triage --accept {ids}")
+    if result.to_assess:
+        cards, ids = counted(len(result.to_assess), "card"), " ".join(result.to_assess)
+        lines.append(f"Passed over: {cards} on which the model gave no opinion. To ask it again: triago triage {ids}")
     if lines or args.json or not result.refused:
         say_result(args, result.json(), "\n".join(lines) or "No suggestions are waiting.")
     return int(bool(result.refused))

@@ -84,10 +84,13 @@ class Decisions:
     refused: dict[str, Problem] = field(default_factory=dict)
     # Cards that accepting everything has left alone, because it would close them.
     to_name: list[str] = field(default_factory=list)
+    # Cards that it has passed over, because the model gave no opinion on them.
+    to_assess: list[str] = field(default_factory=list)
 
     def json(self) -> dict[str, Any]:
         done = [one.json() for one in self.done]
-        return {"ok": not self.refused, "cards": done, "refused": _printed(self.refused), "to_name": self.to_name}
+        left = {"to_name": self.to_name, "to_assess": self.to_assess}
+        return {"ok": not self.refused, "cards": done, "refused": _printed(self.refused), **left}
 
 
 def _printed(refused: dict[str, Problem]) -> dict[str, str]:
@@ -132,7 +135,7 @@ def suggestions(board: Board, wanted: TaskFilter) -> Triage:
 def decide(board: Board, actor: Actor, ids: Sequence[str] | None, wanted: TaskFilter, *, accept: bool) -> Decisions:
     """Accepts or dismisses the suggestions for these cards, or with no ids for all that `wanted` matches.
 
-    Only a person who names a card can close it.
+    Only a person who names a card can close it. A card on which the model failed is accepted only if it is named.
     """
     require_person(actor, "act on a suggestion")
 
@@ -151,7 +154,10 @@ def decide(board: Board, actor: Actor, ids: Sequence[str] | None, wanted: TaskFi
 
     with board.read() as store:
         chosen = [task.id for task in _with_suggestion(store, wanted)] if ids is None else ids
-    return _each(board, actor, chosen, act)
+        found = {one: Assessment.of(last) for one in chosen if ids is None and (last := store.assessments.latest(one))}
+    to_assess = {task_id: None for task_id, one in found.items() if accept and one.lacks_opinion and not one.closes}
+    result = _each(board, actor, [one for one in chosen if one not in to_assess], act)
+    return replace(result, to_assess=list(to_assess))
 
 
 def close(board: Board, actor: Actor, ids: Sequence[str], duplicate_of: str | None, reason: str = "") -> Decisions:

@@ -127,6 +127,24 @@ def test_a_failed_model_is_not_asked_for_every_card_and_the_free_part_is_kept(tr
     assert len(model.requests) <= 8
 
 
+def test_accepting_all_passes_over_a_card_on_which_the_model_failed(triago, model):
+    def accepted(*words):
+        return [card["task_id"] for card in triago("triage", "--accept", *words, "--json").json["cards"]]
+
+    failed, named, free, paid = (triago.card(title) for title in ("Slow", "Typo", "Footer", "Export"))
+    model.says(opinions())
+    triago("triage", paid)
+    model.says(error(401, "Bad key"))
+    triago("triage", "--all", "--fresh", status=1), triago("triage", free, "--no-model")
+    assert (accepted(named), set(accepted("--all"))) == ([named], {free, paid})
+    assert "no opinion" in triago("triage").out
+    said = triago("triage", "--accept", "--all").out
+    assert "Accepted" not in said and said.split(": triago ")[1].split() == ["triage", failed]
+    model.says(opinions())
+    triago("triage", failed)
+    assert accepted("--all") == [failed]
+
+
 def test_a_batch_that_is_too_long_is_halved_and_no_card_is_cut(triago, model, home):
     with (home / "config.yaml").open("a") as config:
         config.write("  context_length: 2600\n")
