@@ -179,6 +179,8 @@ class Unmerged:
     behind: dict[Task, Problem] = field(default_factory=dict)
     # What is known of the repository of each of `tasks`, for further questions.
     results: dict[str, Results] = field(default_factory=dict)
+    # The ids of the tasks whose branches were looked at, and turned out to be merged.
+    merged: set[str] = field(default_factory=set)
     # What could not be looked at.
     gaps: set[str] = field(default_factory=set)
 
@@ -197,7 +199,7 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
     for repository, workspaces in _done_by_repository(board, store, found.gaps).items():
         try:
             results = Results.of(board, store, workspaces[0])
-            for examined, (task, tip) in enumerate(_not_plainly_merged(results, workspaces).items()):
+            for examined, (task, tip) in enumerate(_not_plainly_merged(results, workspaces, found.merged).items()):
                 if examined >= MOST_BRANCHES:
                     tidy = Remedy("gc", purpose="To set the merged aside")
                     found.gaps.add(f"only {MOST_BRANCHES} branches were looked at. {tidy.advice}")
@@ -311,8 +313,13 @@ def _done_by_repository(board: Board, store: Store, gaps: set[str]) -> dict[str,
     return found
 
 
-def _not_plainly_merged(results: Results, workspaces: list[Workspace]) -> dict[Task, str]:
-    """The results that neither ancestry nor a record accounts for, with their tips. A few commands cover any number."""
+def _not_plainly_merged(
+    results: Results, workspaces: list[Workspace], merged: set[str] | None = None
+) -> dict[Task, str]:
+    """The results that neither ancestry nor a record accounts for, with their tips. A few commands cover any number.
+
+    The ids of the others are added to `merged`.
+    """
     store, tips, asked = results.store, {}, dict[Target, list[str | None]]()
     for known in workspaces:
         records = store.landings.of(known.task_id)
@@ -327,6 +334,8 @@ def _not_plainly_merged(results: Results, workspaces: list[Workspace]) -> dict[T
     found = {}
     for known, tip in tips.items():
         if (target := results.target(known)) and target.on_record(known.task_id, tip):
+            if merged is not None:
+                merged.add(known.task_id)
             continue
         task = store.tasks.get(known.task_id)
         # A subtask is merged through its root, unless it has gained commits since.
@@ -339,7 +348,10 @@ def _not_plainly_merged(results: Results, workspaces: list[Workspace]) -> dict[T
 
 def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
     store, known = results.store, results.store.workspaces.of(task.id)
-    if _is_in_later_branch(results, task, tip) or results.landing_of(known, tip):
+    if _is_in_later_branch(results, task, tip):
+        return
+    if results.landing_of(known, tip):
+        found.merged.add(task.id)
         return
     if roots := _root_that_lands_it(store, task) and store.parts.ancestors(task.id):
         found.behind[roots[0]] = Problem("must_run_again", f"lacks later work of {task.title}")

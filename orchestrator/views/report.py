@@ -136,6 +136,8 @@ class _Section:
     most_per_kind: int = MAX_PER_KIND
     # Whether its commands may be typed where another board is the current one.
     is_read_elsewhere: bool = False
+    # The tasks that were found to be merged in the search for unmerged work.
+    _merged: set[str] = field(default_factory=set)
     _results: "dict[str | None, Results]" = field(default_factory=dict)
 
     def fill(self) -> None:
@@ -162,6 +164,7 @@ class _Section:
 
         store, report = self.store, self.report
         unmerged = unmerged_work(self.board, store)
+        self._merged.update(unmerged.merged)
         for task, fault in unmerged.behind.items():
             line = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
             needs[task.id] = replace(line, kind="behind")
@@ -269,7 +272,7 @@ class _Section:
     def _landed(self, task: Task) -> str:
         known, pull = self.store.workspaces.of(task.id), self.store.pulls.find(task.id)
         if self.store.landings.get(task.id, str(known.head_commit)).state != LandingState.MERGED:
-            return "merged" if self._came_with_later_work(task) else ""
+            return "merged" if task.id in self._merged or self._came_with_later_work(task) else ""
         return f"merged in #{pull.number}" if pull and pull.state == PullRequestState.MERGED else "merged"
 
     def _came_with_later_work(self, task: Task) -> bool:

@@ -349,6 +349,20 @@ def test_merged_work_is_never_advised_to_run_again(triago, project, bench, how):
     assert added_on(project) == {"a", "b", "more"}
 
 
+@pytest.mark.parametrize("how", ["triago", "git merge -q", "git merge -q --squash"])
+def test_finished_says_merged_however_the_work_landed(triago, project, bench, how):
+    below, apart = bench.work("touch a"), bench.work("touch c")
+    top = bench.work("touch b", "--parent", below)
+    triago("edit", below, "--status", "ready"), bench.work("touch more", task_id=below)
+    if how == "triago":
+        triago("merge", below), triago("merge", top)
+    for task_id in (below, top) if how != "triago" else ():
+        sh(project, f"{how} {triago.show(task_id)['worktree']['branch']}; git commit -q --allow-empty -m Mine")
+    lines = triago("status", "--json").json["finished"]
+    said = {one["task_id"]: one["detail"].startswith("merged") for one in lines}
+    assert said == {below: True, top: True, apart: False}
+
+
 def test_status_names_the_card_that_holds_the_resolution(triago, project, bench):
     below = bench.work("echo mine >> README")
     top = bench.work("touch b", "--parent", below, "--assignee", "backend")
