@@ -16,6 +16,9 @@ import pytest
 from orchestrator.dispatch import service
 from orchestrator.home import Home
 
+# With --postgres the server's address is only in the environment, and `serve --install` rightly refuses that.
+pytestmark = pytest.mark.sqlite_only
+
 ODD = """a b%h $HOME ${X} "it's" \\n é;"""
 
 MANAGER = r"""
