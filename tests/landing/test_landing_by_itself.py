@@ -290,10 +290,12 @@ def test_the_queue_is_read_and_merged_over_rest(triago, merging, bench, api):
     assert api.get("/merge-queue", board=merging.name)["entries"] == []
 
 
+# On a server, a branch has a host that may have no dispatcher, so no card waits for the queue there.
 def waits_for_queue(triago, task_id):
     return "the merge queue tries first" in triago("show", task_id).out
 
 
+@pytest.mark.sqlite_only
 def test_a_conflict_is_resolved_once_before_the_next_card_starts(triago, merging, bench, crew):
     crew.hire(COMPLETES)
     first, second = (bench.task("--assignee", "backend") for _ in range(2))
@@ -309,6 +311,7 @@ def test_a_conflict_is_resolved_once_before_the_next_card_starts(triago, merging
 
 
 @pytest.mark.parametrize("conflicts", [True, False])
+@pytest.mark.sqlite_only
 def test_a_card_waits_for_the_results_that_can_overtake_its_prerequisite(triago, merging, bench, crew, conflicts):
     crew.hire(COMPLETES)
     below, rival = (bench.task("--assignee", "backend") for _ in range(2))
@@ -322,6 +325,7 @@ def test_a_card_waits_for_the_results_that_can_overtake_its_prerequisite(triago,
     assert (waits_for_queue(triago, stacked), triago.status(stacked)) == (False, "todo" if conflicts else "ready")
 
 
+@pytest.mark.sqlite_only
 def test_no_card_waits_for_a_merge_that_is_left_to_a_person(triago, merging, bench, crew):
     crew.hire(COMPLETES)
     sh(bench.start(first := bench.task()).path, "touch a")
