@@ -311,7 +311,7 @@ def test_migrate_moves_every_row(triago, team, serve, in_file):
     before = json.loads(triago("export", "-").out)
     before["tables"]["triago_workspaces"] = [
         {"task_id": first, "host": Home.locate().host}
-        | dict.fromkeys(["path", "repository", "branch", "state", "red_base", "edited_by"])
+        | dict.fromkeys(["path", "repository", "branch", "state", "red_base", "edited_by", "pushed_to_merge"])
         | dict.fromkeys(["base_branch", "base_commit", "head_commit", "author", "left_out", "base_to_merge"])
     ]
     in_file()
