@@ -62,19 +62,33 @@ class _Section(BaseModel):
 
 
 class ModelSettings(_Section):
+    # A provider, or an agent that plans. `auto` goes by the model's name and the keys that are set.
     provider: str = "auto"
+    # The model's name. By default it is the provider's default model.
     model: str = Field(default="", validation_alias=AliasChoices("default", "model"))
+    # The server's address. Without a `provider`, it means any OpenAI-compatible server.
     base_url: str = ""
+    # The key, or `${VARIABLE}`.
     api_key: str = Field(default="", repr=False)
+    # The variable that holds the key.
     key_env: str = Field(default="", validation_alias=AliasChoices("key_env", "api_key_env"))
+    # `chat_completions` or `anthropic_messages`. By default it is the provider's.
     api_mode: str = ""
+    # Seconds for all of a card's requests together. By default 600 to decompose, 300 to specify, 120 to describe a
+    # profile, and 900 for the embedded model.
     timeout: float | None = Field(default=None, gt=0, le=86400)
+    # The model's context size in tokens. Set it for a server of your own, where Triago cannot look it up.
     context_length: int | None = Field(default=None, gt=0)
+    # The most tokens in one reply, thinking included. By default 32,000 for a current hosted model, doubled after a
+    # reply is cut off. A server of your own is sent no limit.
     max_tokens: int | None = Field(default=None, gt=0)
+    # `direct` asks for a whole plan at once. `guided` asks in small steps, and is the default for a small model.
     strategy: Literal["direct", "guided"] | None = None
-    # Unset means that only the embedded model is small.
+    # Whether the model gets the help for small models. By default only the embedded model does.
     small: bool | None = None
+    # Passed to the provider.
     reasoning_effort: str | bool = ""
+    # Added to each request.
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
 
     @model_validator(mode="before")
@@ -88,34 +102,63 @@ class ModelSettings(_Section):
 
 
 class KanbanSettings(_Section):
+    # The profile that judges each plan's result. By default the card's assignee, else the active profile.
     orchestrator_profile: str = ""
+    # The profile that gets a task whose assignee is missing or unknown.
     default_assignee: str = ""
-    # The agent that plans if no model is named. It is apart from `model` and `auxiliary`, which Hermes reads too.
+    # The agent that plans if no model is named: `claude`, `codex` or `hermes`, with an optional `:NAME`. It is apart
+    # from `model` because Hermes reads that too.
     default_planner: str = ""
+    # The most tasks in one level of a model's plan.
     max_plan_tasks: int = Field(default=12, ge=1, le=1000)
+    # The most tasks in a plan with epics.
     max_tree_tasks: int = Field(default=200, ge=1, le=1000)
+    # Whether `triago serve` also dispatches. Hermes's gateway reads the same setting.
     dispatch_in_gateway: bool = True
+    # Whether the dispatcher plans triage cards by itself.
     auto_decompose: bool = True
+    # The most automatic attempts to plan in one `dispatch_interval_seconds`, over all boards.
     auto_decompose_per_tick: int = Field(default=3, ge=0)
+    # False is Hermes's way to say `plan_approval: always`.
     auto_promote_children: bool = True
+    # Which plans wait for your approval.
     plan_approval: Literal["risky", "always", "never"] = "risky"
+    # How many times the planner may ask questions about one card.
     max_question_rounds: int = Field(default=2, ge=0)
+    # The most requests to models that automation and agents may have Triago make in a day.
     daily_auto_calls: int = Field(default=200, ge=0)
+    # Automation asks no model once Triago's own calls have cost this much today.
     daily_spend_usd: float = Field(default=10, ge=0)
+    # The most that agents may be billed as workers in a day.
     daily_agent_usd: float = Field(default=50, ge=0)
+    # The longest gap between ticks, and the gap between polls of GitHub.
     dispatch_interval_seconds: float = Field(default=60, gt=0)
+    # A run older than this is restarted if it sent no heartbeat in the last hour. 0 means never.
     dispatch_stale_timeout_seconds: int = Field(default=4 * 3600, ge=0)
+    # How many failures in a row block a task. A task's own `--max-retries` overrides it.
     failure_limit: int | None = Field(default=None, ge=1)
+    # The same, if `failure_limit` is not set.
     dispatch_failure_limit: int = Field(default=5, ge=1)
+    # The most workers on this host, over all boards. 0 starts none.
     max_spawn: int = Field(default=4, ge=0)
+    # The most running tasks on one board.
     max_in_progress: int | None = Field(default=None, ge=0)
+    # The most workers of one profile, over all boards.
     max_in_progress_per_profile: int | None = Field(default=None, ge=0)
+    # How many times a root's judge may add tasks.
     max_judge_rounds: int = Field(default=3, ge=1)
+    # A task is held after this many runs. `release` starts the count again.
     max_runs: int = Field(default=10, ge=1)
+    # The longest run of a task that has no `--max-runtime`. Time asleep does not count. 0 means no limit.
     max_runtime_seconds: int = Field(default=24 * 3600, ge=0)
+    # The longest chain of cards that workers add. A card beyond it is held.
     max_generations: int = Field(default=3, ge=0)
+    # The most cards that workers add for one of yours. Further cards are held, and at ten times this refused.
     max_descendants: int = Field(default=50, ge=0)
+    # A larger log is rotated before the task's next run. One run keeps at most twice this, from the start and the end
+    # of its output.
     worker_log_rotate_bytes: int = Field(default=2 * 1024 * 1024, ge=1)
+    # How many rotated logs are kept.
     worker_log_backup_count: int = Field(default=1, ge=0, le=100)
 
     @field_validator("default_planner")
@@ -141,9 +184,13 @@ class _Auxiliary(_Section):
 
 
 class PageSettings(_Section):
+    # The tenant that the page's filter starts with. New cards take the filter's tenant.
     default_tenant: str = ""
+    # Whether the Running column is grouped by assignee.
     lane_by_profile: bool = True
+    # Whether the Archived column is shown.
     include_archived_by_default: bool = False
+    # If false, a card's text is shown as it was written.
     render_markdown: bool = True
 
 
@@ -154,9 +201,13 @@ class _Dashboard(_Section):
 class SandboxSettings(_Section):
     """Only the home's config.yaml sets these, and not a profile's."""
 
+    # False sandboxes no worker.
     enabled: bool = True
+    # Hidden paths that workers may read. Each begins with `/` or `~/`.
     read: list[str] = []
+    # More paths that workers may write.
     write: list[str] = []
+    # The Unix sockets to which workers may connect.
     sockets: list[str] = []
     # The hosts that a card with an outsider's text may reach.
     hosts: list[str] = []

@@ -21,16 +21,21 @@ class ProfileError(HomeFileError):
 @dataclass(frozen=True)
 class Profile:
     name: str
+    # What work the profile should get. The planner routes by it.
     description: str = ""
+    # True if you did not write the description.
     description_auto: bool = False
+    # False keeps the planner from choosing the profile.
     routable: bool = True
-    # How the profile's tasks are run: by a named agent, or by a command line. If both are empty, Hermes runs them.
+    # The agent that does its tasks. With neither this nor `command`, Hermes does them.
     agent: str = ""
+    # Any command that does its tasks, in place of an agent. It is split into words, and no shell reads it.
     command: str = ""
+    # More arguments for the agent.
     agent_args: str = ""
     # The dispatcher's variables that its workers and checks get even if they are secret.
     env_passthrough: tuple[str, ...] = ()
-    # Whether its workers are sandboxed. None leaves that to the program that it runs.
+    # Whether its workers are sandboxed. By default all are, except Hermes and a `command`.
     sandbox: bool | None = None
     # Why profile.yaml could not be read, if it could not.
     problem: str = ""

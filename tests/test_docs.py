@@ -1,9 +1,6 @@
-from tests.support import cli_reference, states_reference
+from tests.support import reference
 
 
-def test_the_command_reference_is_current():
-    assert cli_reference.PAGE.read_text() == cli_reference.reference(), "run scripts/cli-reference"
-
-
-def test_the_page_of_states_is_current():
-    assert states_reference.PAGE.read_text() == states_reference.reference(), "run scripts/states-reference"
+def test_the_generated_blocks_are_current():
+    stale = [page.name for page in reference.pages() if page.read_text() != reference.filled(page.read_text())]
+    assert not stale, "run scripts/reference"

@@ -34,7 +34,7 @@ _PERSON, _TIME, _WORK = Ender
 
 class WaitKind(StrEnum):
     ended_by: Ender
-    # A sentence for docs/states.md.
+    # A sentence for docs/reference/states.md.
     meaning: str
     # Its group in Needs you. A wait that a person chose, or that ends by itself, has none.
     need: NeedKind | None

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.sqlite_only
 PROFILES = ("backend", "frontend")
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
 LIMITS = {"max_spawn": "no_room", "max_in_progress": "board_full", "max_in_progress_per_profile": "profile_full"}
-# What docs/states.md says of each kind that these tests make.
+# What docs/reference/states.md says of each kind that these tests make.
 IN_NEEDS_YOU = {"stopped", "blocked", "no_assignee", "no_profile", "no_lane", "stranded"}
 HIDDEN_FROM_HERMES = {"held", "stopped"}
 
@@ -32,7 +32,7 @@ class Made:
     id: str
     assignee: str | None
     priority: int
-    # The kinds of wait that were set up, in the order of docs/states.md.
+    # The kinds of wait that were set up, in the order of docs/reference/states.md.
     waits: list[str]
     is_held_by_root: bool = False
 

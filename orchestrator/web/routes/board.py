@@ -75,6 +75,7 @@ def whole_board(board: TheBoard, wanted: TheFilter) -> Response:
 
 @router.get("/columns")
 def first_pages(board: TheBoard, wanted: TheFilter, limit: Limit = 20) -> columns.FirstPages:
+    """The first page of each column, without long texts."""
     with board.read() as store:
         return columns.first_pages(Situation(board, store), wanted, limit)
 
@@ -87,30 +88,35 @@ def column_page(
     offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
     limit: Limit = 20,
 ) -> columns.Column:
+    """One page of one column."""
     with board.read() as store:
         return columns.column(Situation(board, store), status, wanted, offset, limit)
 
 
 @router.get("/counts")
 def column_counts(board: TheBoard, wanted: TheFilter) -> dict[str, int]:
+    """How many tasks each column has."""
     with board.read() as store:
         return columns.counts(store, wanted)
 
 
 @router.get("/search")
 def newest_matches(board: TheBoard, wanted: TheFilter, limit: Limit = 20) -> list[Mention]:
+    """The newest tasks that match the filters."""
     with board.read() as store:
         return [Mention.of(task) for task in store.columns.newest(wanted, limit)]
 
 
 @router.get("/inbox")
 def needs_you(board: TheBoard) -> list[columns.Item]:
+    """What waits for a person, the most important first."""
     with board.read() as store:
         return columns.inbox(Situation(board, store))
 
 
 @router.get("/diagnostics")
 def diagnostics(board: TheBoard) -> dict[str, list[ShownDiagnostic]]:
+    """The tasks in trouble, each with its remedies."""
     with board.read() as store:
         return {"diagnostics": list(map(ShownDiagnostic.of, diagnose(Situation(board, store))))}
 
@@ -123,23 +129,27 @@ def mend_task(board: TheBoard, task_id: str) -> Json:
 
 @router.get("/stats")
 def stats(board: TheBoard) -> Json:
+    """Counts of tasks, by status and by assignee."""
     with board.read() as store:
         return activity.stats(store)
 
 
 @router.get("/assignees")
 def assignees(board: TheBoard) -> Json:
+    """The profiles and other assignees, with their counts of tasks."""
     with board.read() as store:
         return {"assignees": activity.assignees(store, team(board.home).names())}
 
 
 @router.get("/boards")
 def list_boards(board: TheBoard) -> Json:
+    """The boards of this home."""
     return {"boards": [board_details(one) for one in all_boards(board.home)], "current": board.slug}
 
 
 @router.post("/boards")
 def create_board(home: TheHome, new: NewBoard) -> Json:
+    """Add a board."""
     given = {"name": new.name or "", "description": new.description or "", "workdir": new.default_workdir or ""}
     board = settings.create_board(home, PERSON, new.slug, **given)
     if new.switch:
@@ -218,6 +228,7 @@ async def import_backlog(
 
 @router.get("/export")
 def export_board(board: TheBoard, format: Literal["json", "csv"] = "json") -> Response:
+    """The whole board as JSON, or its tasks as CSV."""
     pieces = (text.encode() for text in transfer.export_text(board, PERSON, format))
     # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
     mark, kind = (codecs.BOM_UTF8, "text/csv") if format == "csv" else (b"", "application/json")
@@ -276,7 +287,10 @@ _POLL_SECONDS = 0.03
 async def events(
     socket: WebSocket, board: TheBoard, since: Annotated[int, Query(ge=0, lt=2**63)] = 0, every_write: bool = False
 ) -> None:
-    """Sends {events, cursor}. With `every_write`, also when a write left no event, as taking a lease does."""
+    """Stream the events after `since` as `{events, cursor}`. To miss nothing, reconnect with the last `cursor`.
+
+    Give the token as `token`. With `every_write`, it also sends when a write left no event, as taking a lease does.
+    """
     await socket.accept()
     async with anyio.create_task_group() as group:
         group.start_soon(_stream, socket, board, since, every_write)

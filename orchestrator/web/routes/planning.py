@@ -58,13 +58,13 @@ class Undoing(Body):
 
 @router.post("/tasks/{task_id}/specify")
 async def specify(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking | None = None) -> Json:
-    """Answers when the model has. A failure is 200, with `ok: false` and a `reason`."""
+    """Have the model rewrite a triage card as one task's spec."""
     return await _plan(board, jobs, task_id, PlanRequest("specify", **(asking or Asking()).model_dump()))
 
 
 @router.post("/tasks/{task_id}/decompose")
 async def decompose(board: TheBoard, jobs: TheJobs, task_id: str, asking: Decomposing | None = None) -> Json:
-    """Answers when the model has. A failure is 200, with `ok: false` and a `reason`."""
+    """Have the model split a card into tasks."""
     return await _plan(board, jobs, task_id, PlanRequest("decompose", **(asking or Decomposing()).model_dump()))
 
 
@@ -83,12 +83,14 @@ async def revise(board: TheBoard, jobs: TheJobs, task_id: str, body: Feedback) -
 
 @router.get("/tasks/{task_id}/proposal")
 def read_proposal(board: TheBoard, task_id: str) -> Json:
+    """The plan that waits for approval."""
     with board.read() as store:
         return proposal_json(store, waiting(store, task_id))
 
 
 @router.put("/tasks/{task_id}/proposal")
 def write_proposal(board: TheBoard, task_id: str, own: OwnPlan) -> Json:
+    """Make your own plan the proposal."""
     written = steering.write_plan(board, PERSON, task_id, own.plan, own.revision)
     with board.read() as store:
         return proposal_json(store, written)
@@ -96,11 +98,13 @@ def write_proposal(board: TheBoard, task_id: str, own: OwnPlan) -> Json:
 
 @router.post("/tasks/{task_id}/approve")
 def approve(board: TheBoard, task_id: str, decision: Decision) -> Json:
+    """Put the proposal on the board exactly as it stands."""
     return _outcome_json(steering.approve(board, PERSON, task_id, decision.revision))
 
 
 @router.post("/tasks/{task_id}/reject")
 def reject(board: TheBoard, task_id: str, decision: Decision) -> Json:
+    """Drop the proposal, and hold the card."""
     return OK | {"revision": steering.reject(board, PERSON, task_id, decision.revision).revision}
 
 
@@ -121,6 +125,7 @@ def cancel_planning(board: TheBoard, task_id: str) -> Json:
 
 @router.post("/tasks/{task_id}/undo")
 async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
+    """Take back the card's plan or spec, and hold the card."""
     done = await in_own_thread(lambda: steering.undo(board, PERSON, task_id, force=undoing.force))
     if isinstance(done, steering.Decided):
         return done.json() | {"cancelled": [], "kept": []}
@@ -129,6 +134,7 @@ async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
 
 @router.get("/tasks/{task_id}/history")
 def history(board: TheBoard, task_id: str) -> Json:
+    """Every revision of the card's plan, and the card's earlier words."""
     with board.read() as store:
         wordings = list(map(wording_json, originals(store, store.tasks.get(task_id))))
         return {"plans": [plan_json(one) for one in store.plans.of(task_id)], "originals": wordings}
@@ -136,13 +142,14 @@ def history(board: TheBoard, task_id: str) -> Json:
 
 @router.get("/tasks/{task_id}/graph")
 def graph(board: TheBoard, task_id: str) -> Graph:
+    """The plan or proposal as a graph, with its critical path."""
     with board.read() as store:
         return graph_of(Situation(board, store), task_id)
 
 
 @router.get("/tasks/{task_id}/calls")
 def calls(board: TheBoard, task_id: str, last: Annotated[int, Query(ge=1, le=1000)] = 50) -> Json:
-    """The exact prompts and replies."""
+    """The card's requests to models, with the exact prompts and replies."""
     with board.read() as store:
         return {"calls": [call_json(store, call) for call in store.calls.of(store.tasks.get(task_id).id)[-last:]]}
 
@@ -196,7 +203,7 @@ def suggestions(board: TheBoard, wanted: TheFilter) -> Json:
 
 @router.post("/triage")
 async def assess(board: TheBoard, jobs: TheJobs, wanted: TheFilter, body: Assessing) -> Json:
-    """Answers when the model has, and changes no card. A card that the model failed on has an `error`."""
+    """Suggest what to do with each card. It changes no card, and one that the model failed on has an `error`."""
     request = assessing.AssessRequest(body.ids, wanted, use_model=body.use_model, fresh=body.fresh)
     return (await in_own_thread(lambda: assessing.assess(board, PERSON, request, models=jobs.models))).json()
 
@@ -230,12 +237,13 @@ def drop_test(board: TheBoard, task_id: str) -> Json:
 
 @router.post("/triage/accept")
 def accept_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
-    """`all` closes no card, and lists those that it would under `to_name`."""
+    """Make the suggested changes. `all` closes no card, and lists those that it would under `to_name`."""
     return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=True))
 
 
 @router.post("/triage/dismiss")
 def dismiss_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
+    """Drop the suggestions."""
     return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=False))
 
 
@@ -253,6 +261,7 @@ def undo_decisions(board: TheBoard, cards: Named) -> Json:
 
 @router.get("/tasks/{task_id}/related")
 def related(board: TheBoard, task_id: str, limit: Annotated[int, Query(ge=1, le=assessing.MAX_RELATED)] = 10) -> Json:
+    """The cards and files that bear on a card."""
     return assessing.related_json(board, task_id, limit)
 
 

@@ -57,12 +57,13 @@ async def reclaim_task(board: TheBoard, task_id: str, why: Reason) -> Json:
 
 @router.post("/tasks/{task_id}/unblock")
 def unblock_task(board: TheBoard, task_id: str, why: Reason) -> Json:
-    """The reason becomes a comment, which the next worker reads."""
+    """Put a blocked task back in the queue. The reason becomes a comment, which the next worker reads."""
     return OK | {"status": tasks.unblock(board, PERSON, task_id, why.reason).status}
 
 
 @router.post("/tasks/{task_id}/retry")
 def retry_task(board: TheBoard, task_id: str) -> Json:
+    """Have automation try a parked, guarded or blocked task again now."""
     return OK | {"status": tasks.retry(board, PERSON, task_id).status}
 
 
@@ -73,7 +74,7 @@ def read_log(
     tail: Annotated[int, Query(ge=1, le=_LOG_BYTES)] = _LOG_BYTES,
     transcript: bool = False,
 ) -> Json:
-    """With `transcript`, an agent's JSON is made readable."""
+    """What the task's workers wrote. With `transcript`, an agent's JSON is made readable."""
     log = board.with_task(task_id).open_log(task_id)
     size = log.seek(0, os.SEEK_END) if log else 0
     content = "".join(pieces_of(log, tail, raw=not transcript)) if log else ""

@@ -76,16 +76,19 @@ def status(board: TheBoard) -> Json:
 
 @router.get("/config")
 def page_settings(home: TheHome) -> PageSettings:
+    """The settings under `dashboard.kanban`."""
     return config.load(home).page
 
 
 @router.get("/orchestration")
 def read_orchestration(home: TheHome) -> Json:
+    """The settings for planning, and the daily limits."""
     return orchestration(home)
 
 
 @router.put("/orchestration")
 def change_orchestration(home: TheHome, changes: Orchestration) -> Json:
+    """Change those settings in `config.yaml`."""
     wanted = changes.model_dump(exclude_none=True)
     based_on = wanted.pop("based_on")
     settings.set_orchestration(home, PERSON, wanted, based_on)
@@ -94,12 +97,13 @@ def change_orchestration(home: TheHome, changes: Orchestration) -> Json:
 
 @router.get("/house-rules")
 def read_house_rules(board: TheBoard) -> Json:
-    """`text` is this board's own; `in_force` has the home's before it."""
+    """The house rules. `text` is this board's own, and `in_force` has the home's before it."""
     return {"text": own_rules(board), "in_force": board.house_rules()}
 
 
 @router.put("/house-rules")
 def write_house_rules(board: TheBoard, rules: Rules) -> Json:
+    """Replace this board's house rules."""
     settings.set_house_rules(board, PERSON, rules.text, rules.based_on)
     return read_house_rules(board)
 
@@ -110,6 +114,7 @@ def cost(
     days: Annotated[int | None, Query(ge=1, le=36500)] = None,
     every_board: Annotated[bool, Query(alias="all_boards")] = False,
 ) -> Json:
+    """What Triago's model calls and the agents' runs have cost."""
     since = int(time.time()) - days * 86400 if days else 0
     report = cost_report(all_boards(board.home) if every_board else [board], since)
     return report | {"today": today_json(board.home, config.load(board.home).kanban)}
@@ -117,11 +122,13 @@ def cost(
 
 @router.get("/profiles")
 def list_profiles(home: TheHome) -> Json:
+    """The profiles, with their descriptions."""
     return {"profiles": [profile_json(home, profile) for profile in team(home).all()]}
 
 
 @router.patch("/profiles/{name}")
 def describe(home: TheHome, name: str, written: Description) -> Json:
+    """Change a profile's description."""
     if home.roster.find(name) is None:
         raise HTTPException(404, f"There is no profile '{name}' on this host.")
     if written.description is not None:
@@ -132,7 +139,7 @@ def describe(home: TheHome, name: str, written: Description) -> Json:
 
 @router.post("/profiles/{name}/describe-auto")
 async def describe_auto(board: TheBoard, jobs: TheJobs, name: str, describing: Describing | None = None) -> Json:
-    """A failure is 200, with `ok: false` and a `reason`."""
+    """Have a model write a profile's description."""
     overwrite = bool(describing and describing.overwrite)
     try:
         described = await in_own_thread(

@@ -29,6 +29,7 @@ class NewSubscriber(Subscriber):
 
 @router.get("/subscriptions")
 def subscriptions(board: TheBoard, task_id: str | None = None) -> Json:
+    """The subscriptions to the board, or to one task."""
     with board.read() as store:
         return {"subscriptions": listing(board.home, store, task_id)}
 
@@ -46,7 +47,7 @@ def subscribe(board: TheBoard, new: NewSubscriber) -> Json:
 
 @router.post("/subscriptions/remove")
 def unsubscribe(board: TheBoard, old: Subscriber) -> Json:
-    """The address is in the body, since a webhook's URL is a secret."""
+    """End a subscription. The address is in the body, since a webhook's URL is a secret."""
     recipient = notifying.Recipient(old.platform, old.chat_id, old.thread_id)
     if old.task_id is None:
         notifying.unsubscribe_from_board(board, PERSON, recipient)

@@ -139,7 +139,7 @@ class Link(Body):
 
 @router.post("/tasks")
 def create_task(board: TheBoard, new: Creation) -> Json:
-    """For a document that the board has had before, `task` may be the earlier card.
+    """Add a task. For a document that the board has had before, `task` may be the earlier card.
 
     `document` then says what has changed, and `next` is what to ask for: decompose, replan, or null for nothing.
     """
@@ -152,7 +152,7 @@ def create_task(board: TheBoard, new: Creation) -> Json:
 
 @router.post("/tasks/bulk")
 async def change_tasks(board: TheBoard, change: BulkChange) -> Json:
-    """One task's failure stops no other."""
+    """Change several tasks, prerequisites first. One task's failure stops no other."""
     if change.archive and change.status not in (None, Status.ARCHIVED):
         raise HTTPException(400, "Give archive or status, not both.")
     wanted = change.model_copy(update={"status": Status.ARCHIVED} if change.archive else {}).patch()
@@ -171,18 +171,20 @@ def read_moves(
 
 @router.get("/tasks/{task_id}")
 def read_task(board: TheBoard, jobs: TheJobs, task_id: str) -> Json:
+    """A task with its comments, runs, plan, worktree and possible moves."""
     with board.read() as store:
         return card_json(board, store, task_id) | {"job": jobs.of(board, task_id)}
 
 
 @router.patch("/tasks/{task_id}")
 async def change_task(board: TheBoard, task_id: str, change: Change) -> Json:
+    """Change a task. A refusal changes nothing, except that edits stay if the task then fails its check."""
     return await in_own_thread(lambda: _answer(board, patching.patch(board, PERSON, task_id, change.patch())))
 
 
 @router.post("/tasks/{task_id}/comments")
 def add_comment(board: TheBoard, task_id: str, remark: Remark) -> Json:
-    """A comment also answers the planner's questions. `delivered` says whether a running agent has it."""
+    """Add a comment, which also answers the planner's questions. `delivered` says whether a running agent has it."""
     return OK | comments.comment(board, PERSON, task_id, remark.body, remark.author).json()
 
 
@@ -194,6 +196,7 @@ def keep_editing(board: TheBoard, task_id: str) -> Json:
 
 @router.post("/links")
 def link(board: TheBoard, new: Link) -> Json:
+    """Make `child_id` wait for `parent_id`."""
     try:
         tasks.link(board, PERSON, new.parent_id, new.child_id)
     except Conflict as cycle:
@@ -204,6 +207,7 @@ def link(board: TheBoard, new: Link) -> Json:
 
 @router.delete("/links")
 def unlink(board: TheBoard, parent_id: str, child_id: str) -> Json:
+    """Remove a dependency."""
     tasks.unlink(board, PERSON, parent_id, child_id)
     return OK
 
