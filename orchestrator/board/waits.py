@@ -15,7 +15,7 @@ from typing import Any
 
 from orchestrator.board.amending import needs_no_agent
 from orchestrator.board.bounds import limit_passed, over_budget, tightest_budget
-from orchestrator.board.card import current_retry_state, how_to_go_on, proposal_over, valid_lease
+from orchestrator.board.card import basis, current_retry_state, how_to_go_on, proposal_over, read_card, valid_lease
 from orchestrator.board.dependencies import finished_chain, lacks_assignee, open_prerequisites
 from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
@@ -26,6 +26,7 @@ from orchestrator.board.runs import respawn_guard, rounds_since_block
 from orchestrator.board.situation import Dispatcher, Situation, no_runner
 from orchestrator.domain.landing import Land, LandingState, WorktreeState
 from orchestrator.domain.merge_queue import AWAITS_REVIEW, Entry
+from orchestrator.domain.plan import AUTO_DECOMPOSER
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.pull import MOST_ROUNDS, PullRequestState
 from orchestrator.domain.run import RunOutcome
@@ -292,9 +293,12 @@ def _investigation_over(s: Situation, task: Task) -> Wait | None:
 
 
 def _unfinished_plan(s: Situation, task: Task) -> Wait | None:
-    """Automation would pay to begin it again."""
-    partial = s.store.plans.partial(task.id)
-    return _wait(Kind.UNFINISHED_PLAN, how_to_go_on(s.store, partial), since=partial.created_at) if partial else None
+    """Auto-decompose goes on with a tree of its own that still fits. Any other it would pay to begin again."""
+    if not (partial := s.store.plans.partial(task.id)):
+        return None
+    if partial.author == AUTO_DECOMPOSER and partial.basis == basis(read_card(s.store, task)):
+        return None
+    return _wait(Kind.UNFINISHED_PLAN, how_to_go_on(s.store, partial), since=partial.created_at)
 
 
 def _setback(s: Situation, task: Task) -> Wait | None:

@@ -7,6 +7,8 @@ from orchestrator.domain.problem import Problem
 
 # Stands for the model of a plan that a person wrote or edited.
 WRITTEN_BY_PERSON = "a person"
+# The author of the plans that auto-decompose makes.
+AUTO_DECOMPOSER = "auto-decomposer"
 
 
 class PlanState(StrEnum):

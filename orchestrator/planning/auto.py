@@ -16,7 +16,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.waits import first_wait
 from orchestrator.config import Config
 from orchestrator.credentials import Credentials
-from orchestrator.domain.plan import RetryState
+from orchestrator.domain.plan import AUTO_DECOMPOSER, RetryState
 from orchestrator.domain.problem import Conflict, TriagoError
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
@@ -30,8 +30,6 @@ from prompts.overrides import HomeFileError
 if TYPE_CHECKING:
     from orchestrator.llm.connection import Connection
     from orchestrator.planning.planner import Planner
-
-AUTHOR = "auto-decomposer"
 
 _PROVIDERS_FAULT = ("auth", "billing", "busy", "unreachable", "no_model", "timeout")
 _FIRST_PAUSE_SECONDS = 60
@@ -218,7 +216,7 @@ class AutoDecomposer:
         if self._connection is None or self._connection.endpoint != endpoint:
             self._close_if_idle()
             self._connection = Connection(endpoint)
-        return Planner.of(board, config, "decompose", self._connection, AUTHOR, automatic=True)
+        return Planner.of(board, config, "decompose", self._connection, AUTO_DECOMPOSER, automatic=True)
 
     def _close_if_idle(self) -> None:
         """Free the embedded model's memory while nothing is being planned."""

@@ -19,7 +19,7 @@ _PAGE = 25
 _WINDOW = 100
 _SEARCH_AGAIN_SECONDS = 600
 _NOT_HELD = "NOT EXISTS (SELECT 1 FROM triago_holds WHERE task_id = t.id)"
-_NOT_WAITING = "NOT EXISTS (SELECT 1 FROM triago_plans WHERE task_id = t.id AND state IN ('waiting', 'partial'))"
+_NOT_WAITING = "NOT EXISTS (SELECT 1 FROM triago_plans WHERE task_id = t.id AND state = 'waiting')"
 
 # Jumps from each name to the next in the index, instead of reading every ready task.
 _READY_ASSIGNEES = """

@@ -234,6 +234,17 @@ def test_whoever_plans_a_document_gets_a_tree_that_waits(triago, crew, model, pr
     assert (triago.status(root), len(triago.show(root)["proposal"]["tasks"])) == ("triage", 4 if has_epic else 2)
 
 
+def test_automation_goes_on_with_its_own_tree_after_an_epic_has_failed(triago, crew, model, prd):
+    model.says(error(400, "No"))
+    root = triago("plan", prd, "--yes", "--json", status=1).json["task_id"]
+    model.says(plan(task("auth", epic=True), task("export")), error(400, "No"))
+    crew.later(3600)
+    assert "auto-decompose tries again" in triago.show(root)["not_running"]
+    model.says(plan(task("link"), task("lock"))), model.requests.clear()
+    crew.later(61)
+    assert (len(triago.show(root)["proposal"]["tasks"]), len(model.requests)) == (4, 1)
+
+
 def test_a_person_may_say_yes_to_a_flat_plan_in_advance(triago, model, prd):
     assert "for a document" in triago("plan", prd, "--json").json["reason"]
     assert triago("plan", prd, "--fresh", "--yes", "--json").json["child_ids"]
