@@ -54,7 +54,7 @@ def register(verbs: Verbs) -> None:
         parser.add_argument("--author", metavar="NAME")
         add_model_flag(parser)
     undo.add_argument("ids", metavar="ID", nargs="+")
-    undo.add_argument("--force", action="store_true", help="although work has started")
+    undo.add_argument("--force", action="store_true", help="although work has started, or the text was edited since")
     history.add_argument("--revision", metavar="N", type=at_least(1), help="print this one in full")
     history.add_argument(
         "--yaml", action="store_true", help="print it, or the last, in the form that `revise --file` reads"

@@ -32,6 +32,8 @@ _JUDGING = (
     'if your brief has a part called "judge the whole", complete the card as that says. If it has none, link this '
     "card to wait for the new tasks, and block with the kind `dependency`."
 )
+# A card's texts, and what a person calls each.
+_TEXTS = {"title": "title", "body": "description"}
 
 
 @dataclass(frozen=True)
@@ -113,15 +115,9 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
                 [Remedy("reject", (card.id,), purpose="To drop its proposal")] if store.plans.proposal(card.id) else []
             )
             raise Conflict(card, " has no plan to undo.", *drop, code="no_plan")
-        started = [
-            task
-            for task in [card, *store.parts.descendants(card.id)]
-            if task.started_at or task.finished or task.status == Status.RUNNING
-        ]
-        if started and not force:
-            listed = [piece for task in started for piece in (", ", titled(task), f" ({task.status})")][1:]
-            force_it = Remedy("undo", (card.id,), "--force", "To stop what runs, and keep what is finished")
-            raise Conflict("Work has started on ", *listed, ".", force_it, code="work_has_started")
+        before = _before_plan(store, card) if live and live.replaced else None
+        if not force:
+            _check_loses_nothing(store, card, before)
         moved = store.tasks.move(card, Move.UNDO, completed_at=None, **UNCLAIMED)
         if card.current_run_id:
             store.runs.close(card.current_run_id, RunOutcome.RECLAIMED)
@@ -144,8 +140,8 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
                 remove_from_plan(store, moved, task)
         for task in kept:
             store.links.add(task.id, card.id)
-        if live and live.replaced:
-            moved = _restore(store, moved)
+        if before:
+            moved = _restore(store, moved, before)
         store.plans.mark_undone(card.id)
         store.cards.update(card.id, is_plan_refused=True)
         store.events.add(
@@ -323,21 +319,48 @@ def _add_plan_note(store: Store, task_id: str, notes: Sequence[str], author: str
     store.comments.add(task_id, author, "\n".join([line, *notes]), is_note=True)
 
 
-def _restore(store: Store, card: Task) -> Task:
-    """Give the card back the text and the assignee that it had before its plan.
+def _check_loses_nothing(store: Store, card: Task, before: dict[str, Any] | None) -> None:
+    """Refuses an undo that would stop work, or replace words that were written after the plan."""
+    family = [card, *store.parts.descendants(card.id)]
+    started = [task for task in family if task.started_at or task.finished or task.status == Status.RUNNING]
+    # What a plan wrote can go back unannounced, since that is what an undo is for.
+    plans = store.plans.of(card.id, PlanState.LIVE, PlanState.RETIRED)
+    known = [before, *(task for plan in plans for task in json.loads(plan.content)["tasks"])] if before else []
+    edited = [
+        word for name, word in _TEXTS.items() if known and getattr(card, name) not in [one[name] for one in known]
+    ]
+    replaced = f"Undo would replace a later edit of the {' and the '.join(edited)} of ", card, "."
+    if started:
+        listed = [piece for task in started for piece in (", ", titled(task), f" ({task.status})")][1:]
+        force_it = Remedy("undo", (card.id,), "--force", "To stop what runs, and keep what is finished")
+        also = (" ", *replaced) if edited else ()
+        raise Conflict("Work has started on ", *listed, ".", *also, force_it, code="work_has_started")
+    if edited:
+        force_it = Remedy("undo", (card.id,), "--force", "To go on, with the edit kept in the card's history")
+        raise Conflict(*replaced, force_it, code="edited_since")
+
+
+def _before_plan(store: Store, card: Task) -> dict[str, Any]:
+    """The text and the assignee that the card had before its plan. What the plan did not write stays as it is now.
 
     If an earlier plan had written that text, the card goes back further, to what a person wrote.
     """
     live, *earlier = reversed(store.plans.of(card.id, PlanState.LIVE, PlanState.RETIRED))
-    before = json.loads(live.replaced or "{}")
-    if len(json.loads(live.content)["tasks"]) > 1:
-        before |= {"title": card.title, "body": card.body}
+    before: dict[str, Any] = json.loads(live.replaced or "{}")
+    spec, *others = json.loads(live.content)["tasks"]
+    before |= {name: getattr(card, name) for name in _TEXTS if others or spec[name] == (before[name] or "")}
+    if not others and card.assignee != spec["assignee"]:
+        before["assignee"] = card.assignee
     for plan in earlier:
         written = [(task["title"], task["body"]) for task in json.loads(plan.content)["tasks"]]
         if plan.replaced and written == [(before["title"], before["body"])]:
             # An assignee that a person has chosen since then stays.
             is_chosen = before["assignee"] != json.loads(plan.content)["tasks"][0]["assignee"]
             before = json.loads(plan.replaced) | ({"assignee": before["assignee"]} if is_chosen else {})
+    return before
+
+
+def _restore(store: Store, card: Task, before: dict[str, Any]) -> Task:
     if (before["title"], before["body"]) != (card.title, card.body):
         save_original_text(store, card, card.id)
         for wording in store.plans.revisions(card.id):

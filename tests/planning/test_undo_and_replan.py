@@ -16,10 +16,21 @@ def test_undo_of_a_specify_returns_the_text_and_keeps_a_later_edit(triago, model
     before = triago.task(card)
     triago("specify", card)
     triago("edit", card, "--body", "my later edit")
-    triago("undo", card)
+    assert "a later edit of the description" in triago("undo", card, status=1).err
+    assert triago.task(card)["body"] == "my later edit"
+    triago("undo", card, "--force")
     assert (triago.task(card), triago.show(card)["held"]) == (before, True)
     assert "my later edit" in triago("history", card).out
     assert "no plan to undo" in triago("undo", card, status=1).err
+
+
+def test_undo_leaves_what_the_plan_did_not_write(triago, model):
+    model.says(SPEC)
+    card = triago.card(SPEC["title"], "--body", "my body")
+    triago("specify", card)
+    triago("edit", card, "--title", "My title"), triago("assign", card, "writer")
+    triago("undo", card)
+    assert [triago.task(card)[name] for name in ("title", "body", "assignee")] == ["My title", "my body", "writer"]
 
 
 def test_undo_of_a_decompose_leaves_nothing_waiting_for_its_subtasks(triago, crew, graph):
