@@ -7,6 +7,7 @@ from orchestrator.backlog import decisions
 from orchestrator.backlog.decisions import Decided as Decided
 from orchestrator.board.board import Board
 from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Actor, Status
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import stopping_ended_runs
@@ -53,8 +54,14 @@ def undo(board: Board, actor: Actor, task_id: str, *, force: bool = False) -> ap
         return apply.undo(store, task.id, actor.name, force=force)
 
 
-def restore(board: Board, actor: Actor, task_id: str, revision: int) -> StoredPlan:
-    """Proposes one of the card's plans again: one that was rejected or edited, or that the card has outdated."""
+def restore(board: Board, actor: Actor, task_id: str, revision: int, *, only_newest: bool = False) -> StoredPlan:
+    """Proposes one of the card's plans again: one that was rejected or edited, or that the card has outdated.
+
+    With `only_newest`, it refuses to take the place of a later plan.
+    """
     require_person(actor, "restore a plan")
-    with opened(board, actor, task_id) as (store, task):
-        return proposals.restore(board.home, store, config.load(board.home).kanban, task.id, actor.name, revision)
+    settings = config.load(board.home).kanban
+    with changing(board, actor, task_id) as (store, task):
+        if only_newest and len(store.plans.of(task.id)) > revision:
+            raise Conflict(task, " has had a newer plan since. Its history has them all.", code="other_revision")
+        return proposals.restore(board.home, store, settings, task.id, actor.name, revision)

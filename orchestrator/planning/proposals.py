@@ -196,15 +196,14 @@ def propose_own(
         has_graph = bool(store.parts.open_subtasks(task_id))
         verb = earlier.verb if earlier else "replan" if has_graph else "decompose"
         subject = read_subject(store, task_id, verb)
-        names, most = team(home).names(), settings.max_plan_tasks
-        plan = _checked(document, subject, names, most, is_replan=verb == "replan", is_edit=earlier is not None)
-        if before := restored or earlier or (has_graph and store.plans.live(task_id)):
-            kept = {"feedback", "depth", "set_aside"} if restored or earlier else {"set_aside"}
-            plan = plan.model_copy(update=Plan.model_validate_json(before.content).model_dump(include=kept))
+        asked, fallback = document_of(store, subject.task), Owners.of(home, settings).for_unknown_assignee(subject.task)
+        offer = Offer(team(home).names(), settings.max_plan_tasks, has_tree=True, requirements=asked.requirements)
+        plan = _checked(document, subject, offer, fallback, is_replan=verb == "replan", is_edit=earlier is not None)
         if source := restored or earlier:
-            notes = _notes_after_edit(store, subject, team(home).all(), Plan.model_validate_json(source.content), plan)
-            plan = plan.model_copy(update={"notes": notes})
-        plan = with_gaps(store, plan, subject, document_of(store, subject.task))
+            plan = _as_edit_of(store, subject, team(home).all(), Plan.model_validate_json(source.content), plan)
+        elif has_graph and (live := store.plans.live(task_id)):
+            plan = plan.model_copy(update={"set_aside": _set_aside(Plan.model_validate_json(live.content), plan)})
+        plan = with_gaps(store, plan, subject, asked)
         is_risky = any(task.risk for task in plan.tasks)
         why = (is_risky and reason_to_wait(plan, settings)) or because
         # Take the lease from any automatic call under way, so that its result cannot replace this plan.
@@ -212,6 +211,20 @@ def propose_own(
         verb = "decompose" if verb == "specify" and plan.fans_out else verb
         model = restored.model if restored else WRITTEN_BY_PERSON
         return store_plan(store, subject, plan, verb=verb, model=model, author=by, waits_because=why)
+
+
+def _as_edit_of(store: Store, subject: Subject, roster: Sequence[Profile], old: Plan, new: Plan) -> Plan:
+    """The new plan, with what the old one holds besides its tasks."""
+    # An epic with no tasks is one that is still to be planned, so the next revision would fill an emptied one again.
+    emptied = graph.children(old.tasks).keys() - graph.children(new.tasks).keys()
+    tasks = tuple(task.model_copy(update={"epic": False}) if task.key in emptied else task for task in new.tasks)
+    kept = {"feedback": old.feedback, "depth": old.depth, "set_aside": _set_aside(old, new)}
+    new = new.model_copy(update=kept | {"tasks": tasks})
+    return new.model_copy(update={"notes": (*new.notes, *_notes_after_edit(store, subject, roster, old, new))})
+
+
+def _set_aside(old: Plan, new: Plan) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*old.set_aside, *new.set_aside]))
 
 
 def _notes_after_edit(
@@ -264,21 +277,20 @@ def restore(
         return store_plan(store, subject, plan, verb=old.verb, model=old.model, author=by, waits_because=why)
 
 
-def _checked(
-    document: Any, subject: Subject, names: Sequence[str], max_tasks: int, *, is_replan: bool, is_edit: bool
-) -> Plan:
-    offer = Offer(names, max_tasks, has_tree=True)
+def _checked(document: Any, subject: Subject, offer: Offer, fallback: str, *, is_replan: bool, is_edit: bool) -> Plan:
+    """A subtask with no assignee goes to `fallback`. Only a plan of one task, which is the card itself, needs none."""
+    names = offer.assignees
     schema = replan_schema(offer, subject.subtask_states, is_whole=is_edit) if is_replan else draft_schema(offer)
     try:
         draft = schema.model_validate(document)
     except ValidationError as error:
         raise InvalidInput(f"The plan is not valid: {faults_in(error)}.") from None
     known = [*names, *filter(None, [subject.task.assignee, *(task.assignee for task in subject.subtasks.values())])]
-    may_be_unassigned = len(draft.tasks) == 1 and not is_replan
     for task in draft.tasks:
-        if profile_name(task.assignee) not in known and (task.assignee or not may_be_unassigned):
+        if task.assignee and profile_name(task.assignee) not in known:
             problem = f"the assignee of '{task.title}' must be one of {', '.join(names)}, not '{task.assignee}'"
             raise InvalidInput(f"The plan is not valid: {problem}.")
-    plan = assigned(draft, known, None, list(subject.subtasks))
+    is_rewrite = len(draft.tasks) == 1 and not is_replan
+    plan = assigned(draft, known, None if is_rewrite else fallback, list(subject.subtasks), offer.requirements)
     check_sizes(plan)
     return plan

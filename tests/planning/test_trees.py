@@ -230,6 +230,15 @@ def test_an_edit_keeps_the_levels(triago, proposed):
     assert shape(triago, proposed) == SHAPE | {"style": ("api", [])}
 
 
+def test_an_epic_that_a_person_emptied_is_not_filled_again(triago, model, proposed):
+    left = [one for one in triago.show(proposed)["proposal"]["tasks"] if one["part_of"] != "web"]
+    triago("revise", proposed, "--file", "-", stdin=json.dumps(plan(*left)).encode())
+    # The model changes nothing in the proposal that it is shown.
+    model.says(lambda _: json.loads(re.search(r'{"rationale".*}', model.last_turn)[0])), model.requests.clear()
+    tasks = triago("revise", proposed, "Be brief", "--json").json["proposal"]["tasks"]
+    assert ([one["key"] for one in tasks], asked(model)) == ([one["key"] for one in left], ["Shop"])
+
+
 def test_a_revision_pays_only_for_what_changes(triago, model, proposed):
     revised = plan(*TOP["tasks"], WEB["tasks"][0] | {"part_of": "web"}, task("docs", epic=True))
     model.says(revised, DEEP), model.requests.clear()
