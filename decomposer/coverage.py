@@ -84,6 +84,11 @@ def is_coverage_note(note: str) -> bool:
     return note.startswith((_TALLY, _GAP, _SET_ASIDE, _PASSED_OVER, _WITHDRAWN))
 
 
+def restates_coverage(note: str) -> bool:
+    """Whether the note says only what the list of requirements and their tasks does."""
+    return note.startswith((_TALLY, _GAP, _SET_ASIDE))
+
+
 def coverage(
     requirements: Sequence[Requirement],
     tasks: Sequence[PlanTask],

@@ -1,6 +1,7 @@
 """Which comments a run has been shown, and which it has yet to see."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from orchestrator.domain.task import Comment, Role, Task
 from orchestrator.store.authors import OWN_NAMES
@@ -35,6 +36,25 @@ def unseen(store: Store, task: Task, run_id: int | None) -> list[Comment]:
     since = 0 if store.runs.facts(run.id).phase else run.started_at
     shown = {one.comment_id for one in store.deliveries.to_run(run.id) if one.shown_at}
     return [comment for comment in comments if comment.id not in shown and comment.created_at >= since]
+
+
+@dataclass(frozen=True)
+class Told:
+    """Something that a running agent has been told since it began."""
+
+    comment_id: int
+    body: str
+    # When its program was given the comment, and when its model read it. None until then.
+    sent_at: int | None
+    shown_at: int | None
+
+
+def told(store: Store, task: Task) -> list[Told]:
+    if (run := store.runs.find(task.current_run_id)) is None:
+        return []
+    times = {one.comment_id: (one.sent_at, one.shown_at) for one in store.deliveries.to_run(run.id)}
+    new = [one for one in comments_for(store, task) if one.created_at >= run.started_at]
+    return [Told(one.id, one.body, *times.get(one.id, (None, None))) for one in new]
 
 
 def record(store: Store, task: Task, comments: Iterable[Comment], *, is_shown: bool = True) -> None:

@@ -9,7 +9,7 @@ from orchestrator.board.dependencies import lacks_assignee, prerequisites_first
 from orchestrator.board.editing import archived_with, reopen, reset_status
 from orchestrator.board.holds import HoldCause, hold, is_held_for_good
 from orchestrator.board.runs import CLAIM_SECONDS, claim
-from orchestrator.domain.problem import Problem, Remedy, titled
+from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.task import TRANSITIONS, Move, Status, Task, next_steps
 from orchestrator.store.store import Store
 
@@ -84,6 +84,7 @@ def effects(store: Store, task: Task, route: Route) -> list[str]:
     """What a person should know before they take the route, a sentence each."""
     steps, proposal = route.steps, store.plans.proposal(task.id)
     is_queued_as_it_is = Move.REOPEN in steps and Move.RETHINK not in steps
+    stranded = _left_waiting(store, task) if Move.ARCHIVE in steps else []
     said = {
         route.detour: route.detour,
         "It waits for nothing, so it is held there until you move or release it.": route.holds,
@@ -91,6 +92,9 @@ def effects(store: Store, task: Task, route: Route) -> list[str]:
         f"No agent is started. After {CLAIM_SECONDS // 60} minutes it returns to the queue.": Move.CLAIM in steps,
         "It waits until you unblock it.": Move.BLOCK in steps,
         "Its unfinished subtasks are archived too.": Move.ARCHIVE in steps and store.parts.open_subtasks(task.id),
+        Problem.of(
+            "", "These wait for it, and cannot start until you unlink them: ", *_named(stranded)
+        ).plain: stranded,
         "Tasks that wait for it may start.": (
             Move.COMPLETE in steps and route.arrival == Status.DONE and store.links.dependants(task.id)
         ),
@@ -149,10 +153,22 @@ def _must_be_held(store: Store, task: Task, target: str) -> bool:
     return target == Status.TODO and not (is_held_for_good(store, task.id) or lacks_assignee(store, task))
 
 
+def _left_waiting(store: Store, task: Task) -> list[Task]:
+    """The open tasks that would wait in vain, if this one and its subtasks were archived as they are."""
+    family = {one.id: one for one in [task, *store.parts.descendants(task.id)]}
+    abandoned = [one for one in family.values() if not one.closed]
+    waiting = {other.id: other for one in abandoned for other in store.links.dependants(one.id)}
+    return [other for other in waiting.values() if not other.closed and other.id not in family]
+
+
+def _named(tasks: list[Task]) -> list[Piece]:
+    """The end of a sentence that lists the first few."""
+    named: list[Piece] = [piece for one in tasks[:_MOST_NAMED] for piece in (", ", titled(one))]
+    return [*named[1:], f" and {len(tasks) - _MOST_NAMED} more." if tasks[_MOST_NAMED:] else "."]
+
+
 def _prerequisites(waits_for: list[Task]) -> Problem | None:
-    named = [piece for one in waits_for[:_MOST_NAMED] for piece in (", ", titled(one))][1:]
-    more = f" and {len(waits_for) - _MOST_NAMED} more" if waits_for[_MOST_NAMED:] else ""
-    return Problem.of("prerequisites", "It waits for ", *named, f"{more}.") if waits_for else None
+    return Problem.of("prerequisites", "It waits for ", *_named(waits_for)) if waits_for else None
 
 
 def _no_assignee(store: Store, task: Task) -> Problem | None:

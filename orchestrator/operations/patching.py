@@ -28,8 +28,11 @@ from orchestrator.board.holds import (
     release,
 )
 from orchestrator.board.outsiders import author_of, role_of
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import HOLDS, first_wait
 from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError
 from orchestrator.domain.task import Actor, Move, Status, Task
+from orchestrator.domain.wait import WaitKind
 from orchestrator.operations import completing, runs
 from orchestrator.operations.permissions import opened, require_person
 from orchestrator.operations.runs import stop_run_and_change
@@ -122,7 +125,9 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
             runs.archive(board, actor, task_id)
         if status in moves.ENDINGS:
             end_passing_hold(store, task_id, actor.name)
-        return Changed(store.tasks.get(task_id), warnings, start)
+        task = store.tasks.get(task_id)
+        idle = _why_idle(board, store, task) if status == task.status == Status.READY else None
+        return Changed(task, [*warnings, str(idle)] if idle else warnings, start, idle)
 
 
 def patch_each(board: Board, actor: Actor, ids: Iterable[str], wanted: Patch) -> dict[str, Changed | TriagoError]:
@@ -159,6 +164,12 @@ def _kept_from_agents(board: Board, actor: Actor, ids: list[str]) -> Iterator[No
         with store.transaction():
             for task_id in filter(store.links.is_waiting, at_risk):
                 end_passing_hold(store, task_id, actor.name)
+
+
+def _why_idle(board: Board, store: Store, task: Task) -> Problem | None:
+    """A move ends none of these waits, although the task looks ready to whoever moved it."""
+    wait = first_wait(Situation(board, store), task, {*HOLDS, WaitKind.PROPOSAL, WaitKind.TAKEN_OVER})
+    return Problem.of(wait.kind, task, " will not start: ", wait.problem) if wait else None
 
 
 def _requeues(wanted: Patch, status: str | None) -> bool:

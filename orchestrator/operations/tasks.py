@@ -51,7 +51,7 @@ class Changed:
     warnings: Sequence[str] = ()
     # What a release did for a card that was accepted as ready and small.
     start: "Start | None" = None
-    # Why a new task will not run. It is among the warnings too.
+    # Why a task that was made or moved to be run will not start. It is among the warnings too.
     idle: Problem | None = None
 
     @property

@@ -6,7 +6,7 @@ documents and pydantic are imported only for a card that may be one.
 
 import json
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.board.outsiders import displayed
 from orchestrator.domain.plan import PlanState
@@ -59,14 +59,16 @@ def coverage_now(store: Store, task: Task) -> "list[Coverage]":
 
     # An epic's requirement may have gone to a task of another epic, so the whole tree is looked at.
     root, document = _source(store, task)
-    plans = store.plans.of(root.id)
-    since = max((one.id for one in plans if one.state == PlanState.LIVE), default=0)
-    in_force = [
-        json.loads(one.content) for one in plans if one.id >= since and one.state in (PlanState.LIVE, PlanState.APPLIED)
-    ]
-    set_aside = [quote for plan in in_force for quote in plan.get("set_aside", ())]
+    set_aside = [quote for plan in plans_in_force(store, root) for quote in plan.get("set_aside", ())]
     tasks, finished = _tasks_under(store, root), finished_before(store, root)
     return coverage(document.requirements, tasks, finished, set_aside, document.edited)
+
+
+def plans_in_force(store: Store, task: Task) -> list[dict[str, Any]]:
+    """The content of the card's live plan, and of each change that has been made to it since."""
+    plans = store.plans.of(task.id, PlanState.LIVE, PlanState.APPLIED)
+    since = max((one.id for one in plans if one.state == PlanState.LIVE), default=0)
+    return [json.loads(one.content) for one in plans if one.id >= since]
 
 
 def gaps_of(store: Store, task: Task) -> list[str]:

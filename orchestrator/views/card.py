@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from decomposer.coverage import restates_coverage
 from orchestrator.backlog.assessment import standing
-from orchestrator.board import moves
+from orchestrator.board import delivery, moves
 from orchestrator.board.board import Board
 from orchestrator.board.details import (
     delivery_json,
@@ -26,6 +27,7 @@ from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Ender, NeedKind, Wait, WaitKind
 from orchestrator.landing.status import worktree_status
 from orchestrator.llm.ledger import spending
+from orchestrator.planning.documents import coverage_now, plans_in_force
 from orchestrator.planning.proposals import changes as changes
 from orchestrator.planning.proposals import waiting as waiting
 from orchestrator.planning.subject import unchanged
@@ -84,6 +86,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     why, waits = why_not_running(situation, task), list(waits_of(situation, task))
     diagnostics = diagnose_each(situation, [task])
     face, need = tile(situation, task, diagnostics), need_of(situation, task)
+    family = [task, *(step.task for step in card.tree)]
     hermes_fields = {
         "task": row(store, task),
         "comments": [asdict(one) | {"task_id": task.id} | delivery_json(card, one) for one in card.comments],
@@ -112,7 +115,8 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "dependants": [Mention.of(other) for other in card.dependants if other != card.root],
         "graph": graph_of(situation, task.id) if (card.steps or card.root) and not card.proposal else None,
         "rationale": card.rationale,
-        "notes": json.loads(live.content)["notes"] if live else [],
+        **_findings(store, task, card.proposal),
+        "told": {one.id: delivery.told(store, one) for one in family if one.status == Status.RUNNING},
         "routing_reason": card.routing_reason,
         "proposal": card.proposal and proposal_json(store, card.proposal),
         "suggestion": assessed and assessed.json(),
@@ -130,6 +134,18 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         **spending_json(card),
         "diagnostics": list(map(ShownDiagnostic.of, diagnostics)),
     }
+
+
+def _findings(store: Store, task: Task, proposal: StoredPlan | None) -> dict[str, Any]:
+    """The requirements and the other notes of the card's proposal, or else of its plan as that stands now."""
+    if proposal:
+        plan = plan_json(proposal)
+        requirements, notes = plan.get("requirements", []), plan["notes"]
+    else:
+        requirements = [one.model_dump() for one in coverage_now(store, task)]
+        notes = [note for newest in plans_in_force(store, task)[-1:] for note in newest["notes"]]
+    others = [note for note in notes if not (requirements and restates_coverage(note))]
+    return {"requirements": requirements, "notes": others}
 
 
 def proposal_json(store: Store, stored: StoredPlan) -> dict[str, Any]:
