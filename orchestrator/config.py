@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -22,6 +22,7 @@ from pydantic_core import PydanticCustomError
 
 from orchestrator import agents
 from orchestrator.domain.problem import ConfigError
+from orchestrator.domain.records import frozen
 from orchestrator.home import SANDBOX_SWITCH, Home
 from orchestrator.providers import EMBEDDED, PROVIDERS, canonical
 from profiles import yaml_file
@@ -256,7 +257,7 @@ class ConfigFile(_Section):
         return settings
 
 
-@dataclass(frozen=True)
+@frozen
 class Config:
     # The active profile's file, then the home's.
     files: tuple[ConfigFile, ...]

@@ -4,13 +4,14 @@ import io
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from pathlib import Path
 
 from dotenv import dotenv_values
 
 from orchestrator.domain.problem import ConfigError
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 from profiles.yaml_file import read_text
 
@@ -33,13 +34,13 @@ GIT_LOCATION_NAME = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     name: str
     values: Mapping[str, str] = field(repr=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Credentials:
     # As in Hermes, a .env file wins over what the shell exports.
     sources: tuple[Source, ...]

@@ -6,12 +6,13 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.domain.problem import ConfigError, Remedy
+from orchestrator.domain.records import frozen
 from profiles.profile import DEFAULT, NAME, is_new_home, seed_starters
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ SANDBOX_SWITCH = "TRIAGO_SANDBOX"
 DATABASE_URL, DATABASE_URL_FILE = "TRIAGO_DATABASE_URL", "TRIAGO_DATABASE_URL_FILE"
 
 
-@dataclass(frozen=True)
+@frozen
 class Home:
     root: Path
     environ: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)

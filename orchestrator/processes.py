@@ -10,13 +10,14 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 from typing import IO, Literal
 
 import psutil
 
+from orchestrator.domain.records import frozen
 from orchestrator.sandbox.policy import Policy
 from orchestrator.sandbox.wrapping import wrapped
 
@@ -28,7 +29,7 @@ Purpose = Literal["worker", "check", "set-up", "planner", "run", "session"]
 _Stream = IO[bytes] | int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     purpose: Purpose
     argv: Sequence[str]

@@ -4,8 +4,9 @@ Their names and environment variables are the same as in Hermes.
 """
 
 import re
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from orchestrator.domain.records import frozen
 
 Api = Literal["openai", "anthropic", "embedded", "agent"]
 
@@ -15,7 +16,7 @@ CUSTOM = "custom"
 KIMI_CODE_URL = "https://api.kimi.com/coding"
 
 
-@dataclass(frozen=True)
+@frozen
 class Provider:
     base_url: str = ""
     key_names: tuple[str, ...] = ()
@@ -136,7 +137,7 @@ def ollama_url(host: str) -> str:
     return f"{scheme or 'http'}://{name}{port}{slash}{path}".removesuffix("/v1") + "/v1"
 
 
-@dataclass(frozen=True)
+@frozen
 class CallUsage:
     """A figure that is missing or absurd stays unknown. `input_tokens` counts the cached ones too."""
 

@@ -10,9 +10,10 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+
+from orchestrator.domain.records import frozen
 
 LAUNCHER_MARK = "# Written by `triago attach`. `triago detach` removes it."
 # Triago's name as a plugin and as an MCP server, and the file that marks the plugin's folder as Triago's.
@@ -48,7 +49,7 @@ def real_hermes(environ: Mapping[str, str]) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     # The folder of Hermes's package. It is read at each question, because `hermes update` changes it in place.
     package: Path

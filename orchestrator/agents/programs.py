@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from orchestrator import agents
 from orchestrator.agents.reading import Reader, Record, Trouble
 from orchestrator.domain.problem import Problem, Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.providers import CallUsage
 from orchestrator.sandbox.policy import Policy
 from profiles.profile import Profile
@@ -28,7 +29,7 @@ CLOUD_LOGIN = r"AWS_\w+|GOOGLE_APPLICATION_CREDENTIALS"
 _COLLECTING_SECONDS = 600
 
 
-@dataclass(frozen=True)
+@frozen
 class Confinement:
     """How a program is sandboxed, and what it can be held to."""
 
@@ -51,7 +52,7 @@ class Confinement:
     widened: Callable[[Policy, "Job"], Policy] = lambda policy, job: policy
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     """Only `invocation` is needed. Other modules ask this record what a program can do, and never its name."""
 
@@ -95,7 +96,7 @@ class Program:
         return self.uses_tools or bool(self.protocol)
 
 
-@dataclass(frozen=True)
+@frozen
 class Placing:
     """A profile that the program is to work for."""
 
@@ -113,7 +114,7 @@ class Placing:
     withheld_companions: Callable[[], Collection[str]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Opening:
     """A worker's conversation that a person is to go on with."""
 
@@ -122,7 +123,7 @@ class Opening:
     folder: Path
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """One run of a worker."""
 
@@ -173,7 +174,7 @@ class Job:
         return [*joined, *(word for before, word in pairwise(self.extra_args) if before == flag)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Invocation:
     argv: list[str]
     environment: Mapping[str, str] = field(repr=False)
@@ -183,7 +184,7 @@ class Invocation:
     notes: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Planner:
     """A program as a model, which is asked through its own sign-in. It has no tools, except to read one folder."""
 
@@ -207,7 +208,7 @@ class Planner:
     prepare: Callable[[Invocation, "Asker"], Invocation] = lambda invocation, asker: invocation
 
 
-@dataclass(frozen=True)
+@frozen
 class Mention:
     """A section of the config whose `provider` is the program's name."""
 
@@ -217,7 +218,7 @@ class Mention:
     is_attached: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Asker:
     home: Path
     # The folder of the profile whose settings chose the model.
@@ -226,7 +227,7 @@ class Asker:
     environ: Mapping[str, str] = field(repr=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Finished:
     status: int
     out: str
@@ -248,7 +249,7 @@ class Finished:
         return f"it exited with status {self.status}: {' '.join(lines[-3:])[-500:] or '(it printed nothing)'}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Question:
     system: str
     text: str
@@ -276,7 +277,7 @@ class Question:
         return str(self.files / name)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     text: str
     truncated: bool

@@ -5,10 +5,12 @@ import re
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from datetime import datetime, timedelta, tzinfo
 from enum import StrEnum
 from typing import Any, ClassVar, Self, TypeVar
+
+from orchestrator.domain.records import frozen
 
 
 class Trouble(StrEnum):
@@ -134,7 +136,7 @@ class Billing(StrEnum):
     SUBSCRIPTION = "subscription"
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     """None is unknown. The three counts do not overlap."""
 
@@ -170,7 +172,7 @@ def total(*numbers: _Number | None) -> _Number | None:
     return min(sum(known), _LARGEST_NUMBER) if known else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """What is known of one run. `dataclasses.asdict` makes it JSON, and `from_json` brings it back."""
 

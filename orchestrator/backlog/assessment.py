@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, field, fields
 from enum import StrEnum
 from hashlib import sha256
 from typing import Any
@@ -12,6 +12,7 @@ from orchestrator.board.card import QUESTIONER, remark_of
 from orchestrator.board.investigations import evidence_on
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Role, Status, Task
 from orchestrator.store.plans import StoredAssessment
 from orchestrator.store.store import Store
@@ -28,7 +29,7 @@ class Verdict(StrEnum):
     DECLINE = "decline"
 
 
-@dataclass(frozen=True)
+@frozen
 class Assessment:
     """Suggestions for one card. A field that is empty suggests no change."""
 
@@ -71,7 +72,7 @@ class Assessment:
         return (self.verdict or "").replace("_", " ")
 
 
-@dataclass(frozen=True)
+@frozen
 class Assessed:
     """A card with its assessment, as a row of the table."""
 

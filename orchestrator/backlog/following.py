@@ -28,6 +28,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.domain.landing import Project
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.pull import Pull, PullRequestState
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Author, Role, Status
 from orchestrator.forges import protocols
 from orchestrator.forges.protocols import Account, Changes, Issue, Tracker
@@ -42,7 +43,7 @@ MOST_PAID_TURNS = 4
 _SWEEP_SECONDS = 24 * 3600
 
 
-@dataclass(frozen=True)
+@frozen
 class _Labelling:
     at: int
     # Whose label releases the card. Empty if it does not, and `why_not` then says why.

@@ -7,7 +7,6 @@ that could be cards too, the file is refused, until a person names the format.
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from orchestrator.backlog.item import Item, counted, keep_text
 from orchestrator.backlog.lists import read_list
@@ -24,6 +23,7 @@ from orchestrator.backlog.stories import (
 )
 from orchestrator.backlog.tables import Grid, holds_cards, read_grids
 from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.records import frozen
 from specifier.markdown import Line
 
 _CARD_FOR = {"stories": "heading", "table": "row", "list": "bullet or line"}
@@ -37,7 +37,7 @@ _GUIDANCE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Found:
     """A structure in the file, and the format that makes cards of it."""
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from hashlib import sha256
 from typing import Any
 
@@ -12,6 +12,7 @@ from orchestrator.backlog.following import RELEASING_LABEL
 from orchestrator.backlog.sources import SourceState, digest, tell
 from orchestrator.board.card import QUESTIONER
 from orchestrator.domain.plan import AssessmentState
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Role, Status, Task
 from orchestrator.forges.protocols import CloseReason, Tracker
 from orchestrator.store.sources import Source
@@ -21,7 +22,7 @@ from orchestrator.store.store import Store
 _ACTIVE = re.compile(r"@|[#&<](?=\S)|\](?=[(\[:])|\bGH-(?=\d)|/(?:issues|pull)/(?=\d)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Post:
     """One thing to do to an issue: a comment, a label, or a comment and then closing it."""
 

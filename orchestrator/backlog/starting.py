@@ -1,13 +1,12 @@
 """A small card starts as it is, with no plan, once a person has both accepted its assessment and released it."""
 
-from dataclasses import dataclass
-
 from orchestrator.backlog.assessment import Assessment, Verdict, changes_since, is_in_a_plan
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, first_wait
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import ConfigError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.planning.documents import is_document
@@ -17,7 +16,7 @@ from orchestrator.store.plans import StoredAssessment
 _OBEYED = BINDING - {WaitKind.PAUSED, WaitKind.EMERGENCY_STOP}
 
 
-@dataclass(frozen=True)
+@frozen
 class Start:
     """What became of a card that was accepted as ready and small."""
 

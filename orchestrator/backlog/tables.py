@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from orchestrator import limits
@@ -28,6 +28,7 @@ from orchestrator.backlog.records import (
 )
 from orchestrator.board.editing import assignee_name
 from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Role, Status
 
 _SEPARATORS = ",;\t|"
@@ -42,7 +43,7 @@ _LINEAR_GUARD = re.compile(r"\A'(?=[=+\-@<>∑√∏\t\r\uff1d\uff0b\uff0d\uff20
 _WHOLE_NUMBER = re.compile(r"[+\-\u2212]?\d{1,12}(\.0)?")
 
 
-@dataclass(frozen=True)
+@frozen
 class Header:
     line: int
     separator: str
@@ -57,7 +58,7 @@ class Header:
         return sum(map(bool, self.names))
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     """A Markdown table or a sheet."""
 

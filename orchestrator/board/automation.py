@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from orchestrator.domain.problem import Conflict, Problem, Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 from orchestrator.limits import storable
 from orchestrator.store import backend_of
@@ -118,7 +119,7 @@ def lacking_consent(state: State, endpoint: _Model) -> Problem | None:
 _SHOWN_CHARACTERS = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class Pause:
     """It holds on every board of a home, and on every host."""
 
@@ -229,7 +230,7 @@ _AGAIN_SECONDS = 300
 _FURTHEST_RESET_SECONDS = 32 * 24 * 3600
 
 
-@dataclass(frozen=True)
+@frozen
 class ProfilePause:
     profile: str
     until: int

@@ -5,13 +5,14 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
 from orchestrator.domain.problem import InvalidInput, Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
 from orchestrator.store import backend_of
@@ -22,7 +23,7 @@ from orchestrator.store.store import Backend, BoardStorage, Store, Watch
 _HOOK_MODULE, _HOOK = "orchestrator.hermes.hiding", "update_hidden"
 
 
-@dataclass(frozen=True)
+@frozen
 class Board:
     """Where a board is. Nothing is opened until `read` or `write` is called."""
 

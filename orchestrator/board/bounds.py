@@ -5,7 +5,7 @@ generation further down. Work that passes a limit is held, and a person who rele
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from orchestrator.board import holds
 from orchestrator.board.holds import HoldCause, hold
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import RunOutcome, RunUsage
 from orchestrator.domain.task import Author, Role, Task
 from orchestrator.store.store import Store
@@ -27,7 +28,7 @@ LIMIT_REACHED = "limit_reached"
 _REFUSED_AT = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Lineage:
     request_id: str
     generation: int
@@ -181,7 +182,7 @@ def hold_at_limit(store: Store, task: Task, reason: str) -> None:
 _RECENT_RUNS, _SIMILAR_PLANS = 500, 5
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentSpending:
     runs: int
     input_tokens: int
@@ -214,7 +215,7 @@ class AgentSpending:
         return "; ".join(parts) or "no run"
 
 
-@dataclass(frozen=True)
+@frozen
 class Budget:
     # The card that has the budget.
     task_id: str
@@ -226,7 +227,7 @@ class Budget:
         return round(self.usd - self.spent_usd, 8)
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     """What finished plans of about one size have cost in agents' work, subscriptions included."""
 

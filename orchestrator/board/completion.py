@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from orchestrator import limits
@@ -12,6 +12,7 @@ from orchestrator.board.editing import drop_proposal
 from orchestrator.board.runs import RunEnd, end_run
 from orchestrator.domain.landing import Land
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, titled
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Run, RunOutcome
 from orchestrator.domain.task import Move, Status, Task, destination
 from orchestrator.store.store import Store
@@ -22,7 +23,7 @@ _EVENT_SUMMARY_CHARACTERS = 400
 _VERDICTS = {"verdict": {"pass": True, "fail": False}, "approved": {"true": True, "false": False}}
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     result: str | None = None
     summary: str | None = None
@@ -70,7 +71,7 @@ class Report:
                 yield str(value), _VERDICTS[name.lower()].get(str(value).strip().lower())
 
 
-@dataclass(frozen=True)
+@frozen
 class Completion:
     """What a report led to."""
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unicodedata import combining, normalize
@@ -16,6 +16,7 @@ from orchestrator.board.holds import HoldCause, hold
 from orchestrator.board.outsiders import Reader
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import PERSON, Author, Move, Role, Status, Task, next_steps
 from orchestrator.store.editions import Edition
 from orchestrator.store.hermes_versions import PROVIDER
@@ -29,7 +30,7 @@ _NAME_CHARACTERS = 40
 _PLAIN_TITLE = re.compile(r"(?:[^\W\d_]{1,15}+[,.?!]?(?: |$))*+")
 
 
-@dataclass(frozen=True)
+@frozen
 class NewTask:
     title: str
     body: str | None = None

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from typing import Any
 
 from orchestrator.board import investigations
@@ -13,6 +13,7 @@ from orchestrator.domain.investigation import Investigation
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.plan import Call, PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Delivery, Run, RunOutcome, RunUsage
 from orchestrator.domain.task import Attachment, Authors, Comment, Event, Revision, Status, Task
 from orchestrator.home import Home
@@ -32,7 +33,7 @@ _TASK_KEYS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """A subtask, and the tasks of its plan that it waits for."""
 
@@ -56,7 +57,7 @@ class Step:
         return [task.id for task in self.waits_for]
 
 
-@dataclass(frozen=True)
+@frozen
 class Detail:
     task: Task
     authors: Authors

@@ -5,10 +5,11 @@ An outsider's text is marked, and so is whatever an agent writes once it has bee
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Author, Comment, Revision, Role, Task
 from orchestrator.domain.titles import short_title
 from orchestrator.store.store import Store
@@ -109,7 +110,7 @@ class OwnWords(str):
     __slots__ = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Reader:
     """The board's texts as one model is shown them. Text that is not marked comes back as it is."""
 

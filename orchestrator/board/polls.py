@@ -7,16 +7,17 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from orchestrator.board.board import Board
+from orchestrator.domain.records import frozen
 
 # One failure is soon over, as a rule.
 _LASTING_FAILURES = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class PollState:
     due_at: float = 0
     # How many attempts in a row have failed, since when, and why the last did.

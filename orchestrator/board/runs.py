@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from orchestrator import limits
@@ -15,6 +15,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import settle
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.domain.problem import Conflict, Problem, Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import OUTCOMES, RUN_MOVES, Run, RunFacts, RunOutcome, RunPhase, Stop, StopCause
 from orchestrator.domain.task import TRANSITIONS, Move, Role, Status, Task, next_steps
 from orchestrator.domain.wait import Wait, WaitKind
@@ -34,7 +35,7 @@ _PROVIDER_LIMIT = re.compile(
 _REASON_CHARACTERS = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class RunEnd:
     """How one run ends. What follows from that is in OUTCOMES."""
 

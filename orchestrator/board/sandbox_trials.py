@@ -6,17 +6,18 @@ It describes one machine's settings, so it is kept beside the board, and no expo
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, field
 from hashlib import sha256
 from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import ConfigError, Problem
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     host: str
     # An outsider's card has less network, so its check is tried apart.

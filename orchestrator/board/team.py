@@ -1,9 +1,9 @@
 """The profiles that work can be routed to: those in the home, and those that runners on other hosts offer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 from orchestrator.store import backend_of
 from profiles.profile import Profile, ProfileError, is_starter
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from profiles.roster import Roster
 
 
-@dataclass(frozen=True)
+@frozen
 class Team:
     """The profiles of all hosts, with the same methods for reading as a Roster."""
 

@@ -10,12 +10,13 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import ClassVar
 
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.domain.problem import TriagoError, UsageError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor
 from orchestrator.home import PYTHON, Home
 from orchestrator.notify import addresses
@@ -132,7 +133,7 @@ def _straightened(match: re.Match[str]) -> str:
     return match[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class ChatMessage:
     # Read by pydantic, when a bot sends the message as JSON. A mistyped key must not pass for a missing one.
     __pydantic_config__: ClassVar = {"extra": "forbid"}
@@ -148,7 +149,7 @@ class ChatMessage:
     markdown: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     ok: bool
     text: str
@@ -180,7 +181,7 @@ _LOG_BYTES = 1_000_000
 _FOOTER = "\n… (truncated; use `triago …` in your terminal for the full output)"
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandLine:
     """The CLI's parser and error handling. They are passed in, since this package may not import `cli`.
 

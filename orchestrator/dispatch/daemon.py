@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from orchestrator.dispatch.polling import Poll, Poller
 from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, Supervisor, TickReport
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.domain.problem import StoreError, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.locks import is_held_by
 from orchestrator.notify.digest import NewsSource
@@ -35,7 +36,7 @@ _POLLING_SHARE = 0.02
 _WATCH_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
+@frozen
 class DispatchResult:
     tick: Tick
     decomposed: list[Outcome]

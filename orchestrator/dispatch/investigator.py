@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from orchestrator.dispatch.schedule import try_start
 from orchestrator.dispatch.supervise import Supervisor, TickReport
 from orchestrator.domain.investigation import Doubt, Investigation
 from orchestrator.domain.problem import Conflict, Problem, StoreError, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Stop, StopCause, Worker
 from orchestrator.domain.task import Move, Role, Status, Task
 from orchestrator.domain.wait import WaitKind
@@ -49,7 +50,7 @@ _LIMITS_ON_WORKERS = (WaitKind.NO_ROOM, WaitKind.BOARD_FULL, WaitKind.PROFILE_FU
 _INTERRUPTED = Stop(StopCause.STOPPED, "it was interrupted")
 
 
-@dataclass(frozen=True)
+@frozen
 class Order:
     task_id: str
     profile: str

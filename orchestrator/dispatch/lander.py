@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from queue import SimpleQueue
 
 from orchestrator.board.board import Board
+from orchestrator.domain.records import frozen
 from orchestrator.store.store import Store
 
 
-@dataclass(frozen=True)
+@frozen
 class Turn:
     """What automation did with one result."""
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -16,6 +16,7 @@ from orchestrator.board.board import Board, all_boards, board_details
 from orchestrator.board.polls import PollState
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Conflict, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor
 from orchestrator.forges.gh import Gh
 from orchestrator.forges.github import GitHub
@@ -49,7 +50,7 @@ class Hubs:
             return gate_for(self._board, store).mask(text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Visit:
     """What a poll works with."""
 
@@ -69,7 +70,7 @@ class Visit:
     memory: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Poll:
     # As it reads in "NAME for BOARD has failed".
     name: str

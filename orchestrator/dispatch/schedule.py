@@ -21,6 +21,7 @@ from orchestrator.board.waits import BINDING, FOUND_BY_DISPATCHER, HOLDS, first_
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.supervise import TickReport
 from orchestrator.domain.problem import Problem, Remedy, StoreError, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Wait, WaitKind
@@ -49,7 +50,7 @@ _NEED_NO_QUERY = (WaitKind.NO_PROFILE, WaitKind.PROFILE_FULL)
 _GUARDS = {WaitKind.PROFILE_PAUSED: "blocker_auth", WaitKind.DAILY_LIMIT: "daily_agent_usd"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """The lane that a task would run in, and its runner if the board spans hosts."""
 

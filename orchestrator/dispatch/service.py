@@ -7,12 +7,13 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from hashlib import sha256
 from os import getuid
 from pathlib import Path
 
 from orchestrator.domain.problem import Conflict, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home, real_path
 from orchestrator.locks import is_held, locked, poll
 from profiles.yaml_file import replace_text
@@ -26,7 +27,7 @@ class ManagerError(TriagoError):
     """The service manager is missing, does not answer, or refused."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     """Where the service's dashboard is. The token is kept here and not in the log, and outlasts a restart."""
 
@@ -35,7 +36,7 @@ class Page:
     pid: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Service:
     """What a running service keeps in its home, whichever manager started it."""
 
@@ -90,7 +91,7 @@ class Service:
         self._page_file.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Systemd:
     service: Service
     label = "systemd"
@@ -170,7 +171,7 @@ def _quoted(text: str) -> str:
     return f'"{escaped.replace("%", "%%")}"'
 
 
-@dataclass(frozen=True)
+@frozen
 class Launchd:
     service: Service
     label = "launchd"

@@ -18,6 +18,7 @@ from orchestrator.dispatch.remote.scheduling import AllHosts, requeue_lost_runs
 from orchestrator.dispatch.schedule import LocalExecutor, Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor, TickReport
 from orchestrator.domain.problem import ConfigError, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Runner, Worker
 from orchestrator.domain.task import Status
 from orchestrator.hermes.hiding import (
@@ -39,7 +40,7 @@ from orchestrator.store.store import Store
 _LOCK_SECONDS = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     # None means every board in the home.
     board: Board | None = None

@@ -1,12 +1,12 @@
 """An investigation of a bug report: one agent's try at a failing test, and what Triago's own checks made of it."""
 
 import re
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from enum import StrEnum
 from textwrap import indent
 
 from orchestrator.domain.problem import Remedy
+from orchestrator.domain.records import frozen
 
 # pytest's section of warnings, and the paragraphs in which compilers and other runners give one.
 _WARNINGS = re.compile(
@@ -48,7 +48,7 @@ class Doubt(StrEnum):
 PASSING_DOUBTS = (Doubt.RED_BASE, Doubt.NOT_STARTED, Doubt.STOPPED, Doubt.ACCOUNT)
 
 
-@dataclass(frozen=True)
+@frozen
 class BugTest:
     """A test file as the agent left it."""
 
@@ -74,7 +74,7 @@ class BugTest:
         return "\n...\n".join(lines.strip("\n") for lines in self.additions or [self.content])
 
 
-@dataclass(frozen=True)
+@frozen
 class Suspect:
     """A line of the base that the agent blames."""
 
@@ -86,7 +86,7 @@ class Suspect:
         return f"{self.path}:{self.line}: {self.text}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Investigation:
     id: int
     # The bug report.

@@ -1,7 +1,9 @@
 """Where a task's work is kept in git, and what has become of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
+
+from orchestrator.domain.records import frozen
 
 
 class WorktreeState(StrEnum):
@@ -13,7 +15,7 @@ class WorktreeState(StrEnum):
     REMOVED = "removed"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Workspace:
     """What Triago knows of a task's folder. `path` is set only if the folder belongs to this task alone."""
 
@@ -60,7 +62,7 @@ class Workspace:
         return own if self.state else shared
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Tip:
     """A commit that a task's branch has been at. It tells whose work a history holds."""
 
@@ -92,7 +94,7 @@ LANDING_MOVES: dict[str, set[LandingState]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Landing:
     """What has become of one version of a task's finished work. Its own commits are `start..tip`.
 
@@ -125,7 +127,7 @@ class Land(StrEnum):
     PR = "pr"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Project:
     """A repository that has a board of its own. The two shell commands are a person's, and may be empty."""
 

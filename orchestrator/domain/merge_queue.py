@@ -1,9 +1,9 @@
 """A result's place in the merge queue, and what keeps automation from landing it."""
 
 import json
-from dataclasses import dataclass
 
 from orchestrator.domain.problem import Problem, Remedy
+from orchestrator.domain.records import frozen
 
 # How often automation sends one result back to its agent.
 MOST_ROUNDS = 3
@@ -13,7 +13,7 @@ UNMERGEABLE = "unmergeable"
 AWAITS_REVIEW = "awaits_review"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Entry:
     """A result that finished while its project was set to land work. It stays until it has landed or been pushed."""
 
@@ -37,7 +37,7 @@ class Entry:
         return Problem.stored(json.loads(self.refusal)) if self.refusal else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Obstacle:
     """Why automation does not land a result now. The problem's first remedy is the person's command."""
 
@@ -46,7 +46,7 @@ class Obstacle:
     needs_person: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Standing:
     """What automation does about an unmerged result."""
 

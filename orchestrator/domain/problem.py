@@ -7,8 +7,10 @@ A problem is written in pieces, so that it knows which of its words stand for ca
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Protocol, TypeAlias
+
+from orchestrator.domain.records import frozen
 
 
 class _Card(Protocol):
@@ -22,7 +24,7 @@ class _Card(Protocol):
 Piece: TypeAlias = "str | _Card | Remedy | Problem | BaseException"
 
 
-@dataclass(frozen=True)
+@frozen
 class Remedy:
     """One step that helps, such as `triago unblock ID`. The command line shows a command, and the page a button."""
 
@@ -44,7 +46,7 @@ class Remedy:
         return f"{purpose}: {self}" if purpose else self.rest
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     # A stable name for programs and tests, such as "unknown_task".
     code: str

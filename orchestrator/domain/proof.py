@@ -1,9 +1,11 @@
 """What a whole result did to its repository's tests, and what the check gives with and without its change."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from enum import StrEnum
 from typing import Any
+
+from orchestrator.domain.records import frozen
 
 # The most runs of the check that one proof may take: one for each answer, and one on the base alone.
 PROOF_RUNS = 3
@@ -16,7 +18,7 @@ class Answer(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     answer: Answer
     # Why it is unknown, or why no run was needed.
@@ -28,7 +30,7 @@ class Finding:
         return f"{self.answer} ({self.reason})" if self.reason else self.answer
 
 
-@dataclass(frozen=True)
+@frozen
 class Proof:
     """A test is named as `path`, or as `path::name` if only a part of its file is meant."""
 
@@ -63,7 +65,7 @@ class Proof:
         return cls(**facts)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class ProofRecord:
     """The proof of one version of a task's work: the changes from the commit `start` to the commit `tip`."""
 
@@ -78,7 +80,7 @@ class ProofRecord:
         return Proof.of(self.content) if self.content else None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class TreeCheck:
     """What the project's set-up and check gave for one git tree, in a copy. Any task with those files may use it."""
 

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
+
+from orchestrator.domain.records import frozen
 
 MOST_ROUNDS = 3
 # Earlier releases kept the address without its scheme.
@@ -37,7 +38,7 @@ PULL_REQUEST_MOVES: dict[str, set[PullRequestState]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Pull:
     """A card has one pull request at a time, whichever version of its work was pushed last."""
 
@@ -103,7 +104,7 @@ class FeedbackKind(StrEnum):
     COMMENT = "comment"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Feedback:
     """One thing that a round was given. No later round is started for it."""
 

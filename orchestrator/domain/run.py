@@ -1,9 +1,9 @@
 """A run of a task, the process that works on it, and the runner that hosts it."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Move
 
 
@@ -77,7 +77,7 @@ class RunOutcome(StrEnum):
     CHANGES_REQUESTED = "changes_requested"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Consequences:
     """What follows from one outcome."""
 
@@ -125,7 +125,7 @@ OUTCOMES: dict[RunOutcome, Consequences] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Run:
     """One attempt at a task."""
 
@@ -148,7 +148,7 @@ class Run:
         return next((then for outcome, then in OUTCOMES.items() if outcome == self.outcome), Consequences())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class RunFacts:
     """What Triago knows of a run, beyond the columns that it shares with Hermes."""
 
@@ -185,7 +185,7 @@ class RunFacts:
     returned_because: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Delivery:
     """A comment's way to one run."""
 
@@ -204,7 +204,7 @@ class Arrival(StrEnum):
     NEXT_RUN = "next_run"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Progress:
     """What Triago knows of a task's work across its runs."""
 
@@ -228,7 +228,7 @@ class Progress:
     sent_back_at: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckResult:
     """What one of a person's shell commands gave."""
 
@@ -245,7 +245,7 @@ class TimedOut(CheckResult):
     """The command was stopped at its time limit, so what it would have given is not known."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class RunUsage:
     """What the worker of one run has used, by its own account. None is unknown."""
 
@@ -291,7 +291,7 @@ class StopCause(StrEnum):
     STOPPED = "stopped"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Stop:
     """Why a worker is being stopped."""
 
@@ -303,7 +303,7 @@ class Stop:
         return self.cause in (StopCause.RECLAIMED, StopCause.STOPPED)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Worker:
     """A run's process group, recorded until it is known to be dead."""
 
@@ -323,7 +323,7 @@ class Worker:
     stop: Stop | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Offer:
     """A profile, as a runner publishes it to the other hosts."""
 
@@ -341,7 +341,7 @@ class Offer:
     network_gap: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Runner:
     """One `triago worker` process, which starts and supervises the workers on its host."""
 

@@ -1,11 +1,12 @@
 """A task and its history, the one table of legal changes of status, and who is acting."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import StrEnum
 from typing import Any
 
 from orchestrator.domain.problem import Conflict, Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.domain.titles import opens_with
 
 
@@ -21,7 +22,7 @@ class Status(StrEnum):
     ARCHIVED = "archived"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Task:
     id: str
     title: str
@@ -93,7 +94,7 @@ class Role(StrEnum):
         return self in (Role.OUTSIDER, Role.DERIVED)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Author:
     # Empty if it is not known.
     name: str = "user"
@@ -108,7 +109,7 @@ class Author:
 THE_PERSON = Author()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Authors:
     """Who wrote a card's text as it stands."""
 
@@ -127,7 +128,7 @@ class Authors:
         return "" if self.title == Author(created_by or THE_PERSON.name) else str(self.title)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Comment:
     author: str
     body: str
@@ -138,7 +139,7 @@ class Comment:
     role: Role
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Attachment:
     """A file that Hermes has stored for a task. Triago attaches none."""
 
@@ -161,7 +162,7 @@ class Attachment:
         return f"{self.label}: {self.stored_path}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Event:
     id: int
     task_id: str
@@ -257,7 +258,7 @@ def next_steps(task: Task, move: Move) -> tuple[Remedy, ...]:
     return tuple(replace(step, subjects=(task.id,)) for step in steps)
 
 
-@dataclass(frozen=True)
+@frozen
 class Actor:
     """Who asks for an operation: a person, a worker, or an agent that acts for a person."""
 
@@ -290,7 +291,7 @@ class Actor:
 PERSON = Actor()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Revision:
     """A card's text as it stood before a model rewrote it."""
 

@@ -1,10 +1,10 @@
 """Why a task does not start, or a card in triage is not planned. The rules that find these are in board/waits.py."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from orchestrator.domain.problem import Problem
+from orchestrator.domain.records import frozen
 
 
 class Ender(StrEnum):
@@ -116,7 +116,7 @@ class WaitKind(StrEnum):
     NO_DISPATCHER = "no_dispatcher", _PERSON, "No daemon runs, or a Hermes gateway dispatches in its place."
 
 
-@dataclass(frozen=True)
+@frozen
 class Wait:
     kind: WaitKind
     # The sentence, and the remedies with the most useful first.

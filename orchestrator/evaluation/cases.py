@@ -5,7 +5,7 @@ Cases come from a JSON Lines file, or from the plans on a board that a person ap
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -21,6 +21,7 @@ from orchestrator.board.details import steps
 from orchestrator.board.team import team
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.records import frozen
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from profiles.profile import Profile
@@ -64,7 +65,7 @@ class _Member(Record):
     description: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     id: str
     card: Card

@@ -7,7 +7,7 @@ an interrupted run does not pay for a case twice.
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from hashlib import sha256
 from pathlib import Path
 from statistics import fmean, median
@@ -23,6 +23,7 @@ from decomposer.routing import shortlist
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import ModelError
+from orchestrator.domain.records import frozen
 from orchestrator.evaluation.cases import Case
 from orchestrator.home import Home
 from orchestrator.llm.connection import Connection, map_concurrently
@@ -87,7 +88,7 @@ def _digest(*values: object) -> str:
     return sha256(json.dumps(values).encode()).hexdigest()[:16]
 
 
-@dataclass(frozen=True)
+@frozen
 class Runner:
     board: Board
     connection: Connection

@@ -7,7 +7,6 @@ import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from hashlib import sha256
 from itertools import count
@@ -16,6 +15,7 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from orchestrator.domain.problem import Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.forges.protocols import ForgeError, Refused, Unavailable
 from orchestrator.locks import locked
 
@@ -44,7 +44,7 @@ class Clock(Protocol):
     def sleep(self, seconds: float, /) -> None: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Response:
     status: int
     # With names in lower case.

@@ -4,11 +4,12 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from orchestrator.domain.records import frozen
 from orchestrator.forges.gh import Gh
 from orchestrator.forges.protocols import (
     Access,
@@ -63,7 +64,7 @@ _NODES = """query($owner: String!, $name: String!, $number: Int!, $after: String
 }"""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Position:
     """How far a list that is sorted by the time of its items' last change has been read."""
 

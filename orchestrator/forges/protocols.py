@@ -4,11 +4,11 @@ Times are seconds since the epoch, on the service's clock. Every text that is re
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, Protocol
 
 from orchestrator.domain.problem import Piece, TriagoError
+from orchestrator.domain.records import frozen
 
 
 class ForgeError(TriagoError):
@@ -30,7 +30,7 @@ class Unavailable(ForgeError):
         self.retry_at = retry_at
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     """Where a repository is hosted. On GitLab, the owner may be a path of groups."""
 
@@ -42,7 +42,7 @@ class Address:
         return f"{self.host}/{self.owner}/{self.name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Repository:
     # Its present address, which differs from the one asked for if it was renamed.
     address: Address
@@ -51,7 +51,7 @@ class Repository:
     may_push: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Account:
     # Empty if the account was deleted.
     login: str
@@ -65,7 +65,7 @@ class Access(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
+@frozen
 class Issue:
     number: int
     url: str
@@ -80,7 +80,7 @@ class Issue:
     updated_at: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Comment:
     id: str
     # Of its issue or pull request.
@@ -94,7 +94,7 @@ class Comment:
     is_ours: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Changes:
     """Issues and comments as they are now. Some may have been given before, unchanged.
 
@@ -108,7 +108,7 @@ class Changes:
     has_more: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class LabelEvent:
     label: str
     is_added: bool
@@ -116,7 +116,7 @@ class LabelEvent:
     at: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Edit:
     editor: Account
     at: int
@@ -128,7 +128,7 @@ class PullState(StrEnum):
     MERGED = "merged"
 
 
-@dataclass(frozen=True)
+@frozen
 class PullRequest:
     number: int
     url: str
@@ -151,7 +151,7 @@ class CheckState(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     # A check that is run again keeps its name, and gets a new id.
     id: str
@@ -169,7 +169,7 @@ class ReviewState(StrEnum):
     DISMISSED = "dismissed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Review:
     id: str
     url: str
@@ -180,12 +180,12 @@ class Review:
     submitted_at: int
 
 
-@dataclass(frozen=True)
+@frozen
 class ThreadComment(Comment):
     review_id: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Thread:
     id: str
     path: str

@@ -12,6 +12,7 @@ from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import left_out_of
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import Conflict, WorkspaceError, titled
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 from orchestrator.landing.finished import merge_advice
 from orchestrator.landing.status import uncommitted_in
@@ -25,7 +26,7 @@ from orchestrator.workspaces.merged import FOUND, Results
 _DIFF = ("diff-tree", "-r", "-M", "--ignore-submodules=none")
 
 
-@dataclass(frozen=True)
+@frozen
 class FileChange:
     path: str
     # Set if the file was renamed.
@@ -35,7 +36,7 @@ class FileChange:
     removed: int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class BranchDiff:
     task_id: str
     title: str
@@ -47,7 +48,7 @@ class BranchDiff:
     patch: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Excerpt:
     """As much of a diff as fits in a brief."""
 

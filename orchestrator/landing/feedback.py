@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from orchestrator.domain.pull import Feedback, FeedbackKind, described
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Author, Role
 from orchestrator.forges.protocols import (
     Access,
@@ -33,14 +34,14 @@ _TROUBLE = re.compile(r"error|fail|panic|exception|assert|not ok|[✕✖✗●]"
 _VERDICTS = (CheckState.PENDING, CheckState.FAILED, CheckState.INCONCLUSIVE, CheckState.PASSED)
 
 
-@dataclass(frozen=True)
+@frozen
 class Remark:
     comment: ThreadComment
     is_by_writer: bool
     is_new: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Discussion:
     """An unresolved thread, in which someone with write access has said something new."""
 

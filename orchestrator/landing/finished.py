@@ -12,6 +12,7 @@ from orchestrator.board.reviews import last_verdict
 from orchestrator.domain.landing import Landing, LandingState, Workspace
 from orchestrator.domain.problem import Conflict, Piece, Problem, Remedy, WorkspaceError, titled
 from orchestrator.domain.proof import Proof
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.landing.proof import proof_of
 from orchestrator.planning.documents import gap_count, gaps_of
@@ -27,7 +28,7 @@ MOST_BRANCHES = 50
 _MOST_NAMED = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class FinishedWork:
     """A finished task's branch, to merge or to publish."""
 

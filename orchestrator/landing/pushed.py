@@ -7,12 +7,13 @@ The remote's commits may be signed, reworded or squashed copies of the task's ow
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from orchestrator.board.board import folder_name
 from orchestrator.board.create import default_branch, is_named_for
 from orchestrator.domain.landing import Landing
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.landing import result
 from orchestrator.landing.finished import FinishedWork
 from orchestrator.landing.pull_request import closing_nothing
@@ -39,7 +40,7 @@ def turn_to_push(work: FinishedWork) -> AbstractContextManager[None]:
     return work.repository.lock(f"push-{folder_name(work.task.id)}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Addition:
     """What others have done to the remote's branch."""
 
@@ -50,7 +51,7 @@ class Addition:
     is_only_base: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class PushedBranch:
     work: FinishedWork
     remote: Remote

@@ -5,11 +5,12 @@ import re
 import subprocess
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import sha256
 
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.forges import remotes
 from orchestrator.forges.github import GitHub
 from orchestrator.forges.protocols import Address, Forge, Refused
@@ -32,7 +33,7 @@ class NoPushOptions(WorkspaceError):
     """The remote takes no push options, and nothing was pushed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Transport:
     """Fetches and pushes as the person would. Git LFS uploads its files in a hook."""
 
@@ -79,7 +80,7 @@ class Transport:
         return done
 
 
-@dataclass(frozen=True)
+@frozen
 class Remote:
     """Where a branch is pushed to, and where its base lives. The two differ for a person who works in a fork."""
 

@@ -4,13 +4,14 @@ That commit is the target with the work's own changes.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.board.outsiders import title_for_git
 from orchestrator.domain.landing import Landing, LandingState
 from orchestrator.domain.problem import Remedy, WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.landing.finished import FinishedWork, conflict_with, how_to_resolve
 from orchestrator.workspaces import history
 from orchestrator.workspaces.base_branch import Move
@@ -26,7 +27,7 @@ class BaseConflict(WorkspaceError):
     """The work and its base branch have changed the same lines."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     """Builds on `changes.target`, in a trial copy of it."""
 

@@ -13,6 +13,7 @@ from orchestrator.domain.landing import Land, Workspace, WorktreeState
 from orchestrator.domain.merge_queue import Standing
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.proof import Proof
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.landing.finished import merged_into
 from orchestrator.landing.proof import proof_of
@@ -27,7 +28,7 @@ from orchestrator.workspaces.merging import behind
 _MOST_LISTED = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class PathComparison:
     planned: list[str]
     # These three are None until the task is done. Each holds at most the first hundred paths.

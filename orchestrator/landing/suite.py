@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from tempfile import TemporaryDirectory
 
+from orchestrator.domain.records import frozen
 from orchestrator.domain.testing import is_test, steers_tests
 from orchestrator.workspaces import history
 from orchestrator.workspaces.git import Git, nul_joined, printable
@@ -23,7 +24,7 @@ _MOST_BYTES = 1_000_000
 _LONGEST_NAME = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class _Language:
     # The first line of a test, and of a group of tests. Each has a `name`.
     test: re.Pattern[str]
@@ -71,7 +72,7 @@ _CLOSER = re.compile(r"[)\]}{]|end\b")
 _IMPORT = re.compile(r"(import|from|use|using|package|require(_relative)?)\b|.*\brequire\(")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Test:
     path: str
     # With the names of the groups around it.
@@ -98,7 +99,7 @@ class _Outline:
     rest: Counter[str] = field(default_factory=Counter)
 
 
-@dataclass(frozen=True)
+@frozen
 class _File:
     path: str
     # Each is git's "MODE ID", or None where the file does not exist.

@@ -7,7 +7,7 @@ model, `kanban.default_planner`, a provider's key in the environment, and the em
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Literal
@@ -28,6 +28,7 @@ from orchestrator.config import (
 )
 from orchestrator.credentials import GIT_LOCATION_NAME, Credentials
 from orchestrator.domain.problem import ConfigError, Remedy, UsageError
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 from orchestrator.providers import (
     CUSTOM,
@@ -59,7 +60,7 @@ _CALLERS_RUN = re.compile(r"HERMES_(KANBAN_\w+|EPHEMERAL_\w+|PROFILE)|CLAUDECODE
 _OAUTH_TOKEN = ("sk-ant-oat", "eyJ", "cc-")
 
 
-@dataclass(frozen=True)
+@frozen
 class Key:
     value: str = field(default="", repr=False)
     # The setting or variable that holds it.
@@ -71,7 +72,7 @@ class Key:
         return f"{self.name} in {self.source_name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Endpoint:
     provider: str
     model: str

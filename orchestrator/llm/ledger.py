@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator import agents
 from orchestrator.domain.plan import Call
+from orchestrator.domain.records import frozen
 from orchestrator.limits import storable
 from orchestrator.llm.transport import Message
 from orchestrator.providers import CUSTOM, EMBEDDED, PROVIDERS, CallUsage
@@ -189,7 +190,7 @@ class Ledger:
             self.store.calls.update(self._call_ids[-1], **cleaned)
 
 
-@dataclass(frozen=True)
+@frozen
 class Spending:
     calls: int
     input_tokens: int

@@ -5,11 +5,11 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from orchestrator.domain.problem import ModelError, Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.providers import CallUsage
 
 Format = Literal["json_schema", "json_object", "text"]
@@ -56,7 +56,7 @@ class Silent:
         pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     messages: list[Message]
     schema_name: str
@@ -77,7 +77,7 @@ class Request:
         return 0.5 if self.is_repair else 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     text: str
     truncated: bool

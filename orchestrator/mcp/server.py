@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import wraps
 from importlib.metadata import version
 from typing import Any, Literal
@@ -24,6 +24,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.outsiders import OwnWords, Reader
 from orchestrator.board.team import team
 from orchestrator.domain.problem import InvalidInput, ModelError, Remedy, StoreError, TriagoError, problem_of
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
@@ -67,7 +68,7 @@ _MOST_IMPORTED = 50
 _PATCH_CHARACTERS = 100_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Tools:
     board: Board
     actor: Actor

@@ -8,13 +8,14 @@ only a name for it, such as url-3fa9c2d41b07.
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote, urlencode, urlsplit
 
 from orchestrator.credentials import Credentials
 from orchestrator.domain.problem import ConfigError, Conflict, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 from orchestrator.locks import locked
 from orchestrator.store.subscriptions import Address
@@ -103,7 +104,7 @@ def _email(address: Address, env: Credentials) -> str:
     return f"mailtos://{login}@{host}:{port}?{urlencode(query | {'format': 'text'}, quote_via=quote)}"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Service:
     variables: tuple[str, ...]
     # A pattern for CHAT or CHAT:THREAD. Other text could add recipients, or change the meaning of the URL.

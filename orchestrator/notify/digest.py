@@ -5,11 +5,12 @@ while no dispatcher runs, and what was settled meanwhile is never sent.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import sha256
 
 from orchestrator.board.board import Board
 from orchestrator.domain.problem import Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.home import DEFAULT_BOARD
@@ -34,7 +35,7 @@ _TOLD_TO_FOLLOWERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class News:
     """One thing that needs a person, or has landed."""
 

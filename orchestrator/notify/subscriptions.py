@@ -4,12 +4,13 @@ import json
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from orchestrator import limits, processes
 from orchestrator.board.situation import gateway_dispatches
 from orchestrator.domain.problem import Conflict, Remedy, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.notify import addresses, digest
@@ -96,7 +97,7 @@ def unsubscribe_from_board(store: Store, address: Address) -> None:
 Relay = Callable[[Address, str], None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     # None if this process cannot reach the address.
     send: Callable[[str], None] | None
@@ -140,7 +141,7 @@ def _gateways_on(home: Home, platform: str, owner: str | None) -> list[str]:
     return found
 
 
-@dataclass(frozen=True)
+@frozen
 class DeliveryState:
     is_healthy: bool
     text: str

@@ -16,6 +16,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.team import team
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError, UnknownTask
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.llm import embeddings
 from orchestrator.llm.transport import Progress, Silent
@@ -36,7 +37,7 @@ MAX_RELATED = 100
 _MOST_WITH_ENCODER = 20_000
 
 
-@dataclass(frozen=True)
+@frozen
 class AssessRequest:
     # None stands for every card in triage that `wanted` matches.
     ids: Sequence[str] | None = None

@@ -7,7 +7,7 @@ answer to a heartbeat and the refusal of a report.
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from orchestrator import agents
@@ -15,6 +15,7 @@ from orchestrator.board import delivery, editing, runs
 from orchestrator.board.board import Board
 from orchestrator.board.outsiders import role_of
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Arrival
 from orchestrator.domain.task import Actor, Comment, Role, Status, Task
 from orchestrator.operations.permissions import masks_workers_text, opened, require_current_run, require_own_name
@@ -32,7 +33,7 @@ _ARRIVALS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Commented:
     # By id, for the task if it is running, and for its running subtasks.
     arrivals: dict[str, Arrival]

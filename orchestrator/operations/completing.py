@@ -1,6 +1,6 @@
 """Completing a task: validate the report, commit the work, run the check, and only then mark the task done."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from orchestrator.board.runs import COMMENTED, RunEnd, end_run, enter, reporting
 from orchestrator.board.takeovers import check_may_end
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.operations import comments
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 _MOST_FAILED_CHECKS = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Completed:
     """The task after a report. `outcome` says if the report left it waiting or blocked, and not done."""
 

@@ -1,7 +1,5 @@
 """Keeps the cards that a sandboxed worker adds or assigns from being a way out of its sandbox."""
 
-from dataclasses import dataclass
-
 from orchestrator.agents import MODEL
 from orchestrator.agents.programs import wants_sandbox
 from orchestrator.board import holds
@@ -9,13 +7,14 @@ from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask
 from orchestrator.board.holds import HoldCause
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.runs import confinement
 from orchestrator.runs.lanes import EMBEDDED, Lane, lane_of
 from orchestrator.store.store import Store
 
 
-@dataclass(frozen=True)
+@frozen
 class Containment:
     own: Task
     # The workspaces that the worker can write already.

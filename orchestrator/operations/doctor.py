@@ -5,7 +5,6 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +21,7 @@ from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
 from orchestrator.domain.problem import Remedy, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor
 from orchestrator.hermes import attaching
 from orchestrator.hermes.attaching import Record, record_plugin_health
@@ -59,7 +59,7 @@ _TIMEOUT_SECONDS = 120
 _ATTACH_AGAIN = Remedy("attach", purpose="To mend that").advice
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     area: str
     level: Literal["ok", "warning", "error"]

@@ -1,7 +1,7 @@
 """Measuring plans, duplicates, tags and files on cases with known answers. No card is made or changed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,6 +9,7 @@ from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.credentials import Credentials
 from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor
 from orchestrator.evaluation.cases import Case, board_cases, fields_in, read_cases, read_roster
 from orchestrator.evaluation.search import duplicates_report, files_report, labels_report
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from orchestrator.evaluation.plans import Runner
 
 
-@dataclass(frozen=True)
+@frozen
 class Setup:
     """One side of a comparison. None means what the home would use."""
 

@@ -20,6 +20,7 @@ from orchestrator.dispatch.investigator import Order
 from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS
 from orchestrator.domain.investigation import PASSING_DOUBTS, Doubt, Investigation
 from orchestrator.domain.problem import Conflict, Problem, Remedy, TriagoError, UnknownTask
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Task
 from orchestrator.llm.transport import Progress, Silent
 from orchestrator.operations.assessing import chosen_cards
@@ -51,7 +52,7 @@ _FAILURE_QUOTED = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class InvestigateRequest:
     # None stands for every bug report in triage that `wanted` matches.
     ids: list[str] | None = None

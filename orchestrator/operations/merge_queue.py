@@ -24,6 +24,7 @@ from orchestrator.domain.problem import (
     problem_of,
     titled,
 )
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Status
 from orchestrator.forges.protocols import ForgeError, Refused, Unavailable
 from orchestrator.landing import finished
@@ -45,7 +46,7 @@ _PASSING = ("remote_unreachable", "waits_for_prerequisite")
 _FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 5, 900
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """What became of one of the results that a person asked to merge."""
 

@@ -1,8 +1,7 @@
 """Subscribing a chat or a webhook to a task or a whole board, and ending that."""
 
-from dataclasses import dataclass
-
 from orchestrator.board.board import Board
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor
 from orchestrator.notify import addresses, subscriptions
 from orchestrator.notify.subscriptions import DeliveryState, delivery_state
@@ -10,7 +9,7 @@ from orchestrator.operations.permissions import opened, require_own_or_added, re
 from orchestrator.store.subscriptions import WHOLE_BOARD, Address, Subscription
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipient:
     """Whom to tell, as it was typed. `chat_id` may be a URL."""
 

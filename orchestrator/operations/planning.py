@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from orchestrator import limits
@@ -14,6 +14,7 @@ from orchestrator.board.card import note_failure
 from orchestrator.board.holds import hold_unplanned
 from orchestrator.board.situation import Situation
 from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, UsageError, problem_of
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Status
 from orchestrator.home import Home
 from orchestrator.operations import tasks
@@ -108,7 +109,7 @@ _MISTYPED_SUFFIX = re.compile(r"\w\.((md|txt|rst|pdf|docx)[\w.,~]|mmd|dm|tx|mkd)
 _PATH_WITH_SPACES = re.compile(r"(/|[a-z][\w-]*/)[^\s.]*( [^\s.]+){0,3} \S+\.(?i:md|markdown|txt|rst|pdf|docx?)")
 
 
-@dataclass(frozen=True)
+@frozen
 class PlanRequest:
     verb: Verb
     # PROVIDER:NAME, in place of the model that the config gives.

@@ -1,7 +1,6 @@
 """Changing the roster: the profiles that work is routed to, what runs them, and how they are described."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.editing import check_erases_nothing
 from orchestrator.domain.plan import Call
 from orchestrator.domain.problem import InvalidInput, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.operations.permissions import require_person
@@ -75,7 +75,7 @@ def set_description(home: Home, actor: Actor, name: str, text: str, based_on: st
     return home.roster.set_description(name, text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Described:
     profile: str
     ok: bool

@@ -15,6 +15,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
 from orchestrator.domain.landing import Land, Project
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home, repository_here
@@ -31,7 +32,7 @@ _SLUG_CHARACTERS = 50
 _LOGIN = re.compile(r"[\w-]{1,100}(\[bot\])?", re.ASCII)
 
 
-@dataclass(frozen=True)
+@frozen
 class Wanted:
     """None leaves a setting as it is, and an empty command removes it."""
 

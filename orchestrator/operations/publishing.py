@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from orchestrator.backlog import late_changes
 from orchestrator.board import checks, pulls
@@ -11,6 +11,7 @@ from orchestrator.board.board import Board
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError, titled
 from orchestrator.domain.pull import PullRequestState
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Task
 from orchestrator.forges import protocols
 from orchestrator.forges.protocols import Address, Forge, ForgeError, PullState, Refused
@@ -34,7 +35,7 @@ _MOST_FINDINGS = 50
 _MERGE_REQUEST = re.compile(r"https?://[\w.:/~-]+/merge_requests/\d+\b", re.ASCII)
 
 
-@dataclass(frozen=True)
+@frozen
 class PullRequest:
     task_id: str
     # None if the branch was only pushed, or if the task went back to its agent.
@@ -143,7 +144,7 @@ def hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> Non
     send_to_mend(store, work.task.id, text, actor)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Push:
     board: Board
     store: Store

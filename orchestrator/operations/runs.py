@@ -8,7 +8,6 @@ import heapq
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from orchestrator import limits
@@ -18,6 +17,7 @@ from orchestrator.board.outsiders import role_of
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, first_wait
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Stop, StopCause
 from orchestrator.domain.task import PERSON, Actor, Status, Task
 from orchestrator.domain.wait import WaitKind
@@ -40,7 +40,7 @@ _LOCK_SECONDS = 30
 _UNFINISHED = (WaitKind.PREREQUISITES, WaitKind.STRANDED)
 
 
-@dataclass(frozen=True)
+@frozen
 class Claimed:
     task: Task
     # None unless it is a worktree task.

@@ -19,6 +19,7 @@ from orchestrator.board.holds import STOPS, HoldCause
 from orchestrator.board.situation import Situation, gateway_dispatches
 from orchestrator.board.waits import HOLDS, NEEDY, first_wait
 from orchestrator.domain.problem import Conflict, Problem, Remedy, StoreError, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
@@ -41,7 +42,7 @@ _SERVER_IS_UNKNOWN = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class OnBoard:
     board: str
     task_id: str
@@ -81,7 +82,7 @@ class Resumed(Outcome):
     still_open: list[OnBoard] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class ResumedTask:
     task: Task
     # None unless it had been taken over.

@@ -6,7 +6,7 @@ A takeover is not one of the holds: a task may have both, and nothing that ends 
 import os
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.takeovers import check_may_end, why_not_here, why_not_to_open
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import PERSON, Actor, Role, Status, Task
 from orchestrator.hermes.hiding import update_all_hidden
 from orchestrator.operations.permissions import opened, require_person
@@ -31,7 +32,7 @@ _WHY_STOPPED = "a person took the task over"
 _MOST_NAMED = 30
 
 
-@dataclass(frozen=True)
+@frozen
 class Opened:
     task: Task
     folder: Path
@@ -45,7 +46,7 @@ class Opened:
         return {"ok": True} | facts | {"stopped_run": self.stopped_run, "notes": self.notes}
 
 
-@dataclass(frozen=True)
+@frozen
 class HandedBack:
     # The files that changed while it was open. None if that cannot be told.
     edited: list[str] | None

@@ -4,7 +4,6 @@ An agent's request counts as automation, as the dispatcher's does.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from decomposer.plan import Plan
@@ -16,6 +15,7 @@ from orchestrator.board.waits import BINDING, HOLDS, waits_of
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.landing import Land
 from orchestrator.domain.plan import Call
+from orchestrator.domain.records import frozen
 from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.planning import daily_limits
@@ -34,7 +34,7 @@ _INTERRUPTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Asker:
     """A person, who chose to pay for this request. So no hold, pause or daily limit stands in their way."""
 

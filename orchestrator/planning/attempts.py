@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from orchestrator import processes
@@ -18,6 +18,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.waits import HOLDS, first_wait
 from orchestrator.domain.plan import Call, Lease, RetryState, StoredPlan
 from orchestrator.domain.problem import Conflict, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.home import Home
@@ -32,7 +33,7 @@ class CardBusy(Conflict):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class HeldLease:
     store: Store
     task_id: str
@@ -171,7 +172,7 @@ def refund(store: Store, charged: RetryState, reason: str) -> None:
 Verb = Literal["decompose", "specify", "replan"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     verb: str
     task_id: str

@@ -5,7 +5,6 @@ The calls that a restore copied do not count. They were counted where they were 
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, time
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ from orchestrator.board import automation
 from orchestrator.board.board import Board, all_boards
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import FLAT_RATE_TOKENS, RATE_SECONDS, Tally, price
@@ -26,7 +26,7 @@ class LimitReached(Conflict):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Today:
     automatic_calls: int
     calls_left: int

@@ -1,7 +1,7 @@
 """What a plan is made for: a card in triage, a subtask that has not started, or a root that is replanned."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
 
@@ -12,6 +12,7 @@ from orchestrator.board.card import CardChanged, basis, is_plannable, plannable,
 from orchestrator.board.details import Step, handoff, tree_of
 from orchestrator.board.outsiders import Reader, displayed, source_of
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 from specifier.card import Card, Sibling
@@ -20,7 +21,7 @@ from specifier.card import Card, Sibling
 _MOST_SIBLINGS_IN_FULL = 12
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     task: Task
     card: Card

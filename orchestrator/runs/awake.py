@@ -11,11 +11,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import processes
 from orchestrator.board.board import folder_name
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 from profiles.yaml_file import replace_text
 
@@ -24,7 +24,7 @@ _SHORTEST_SLEEP_SECONDS = 2
 _MOST_SLEEPS = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class Sleeps:
     # When each began and ended, by the wall clock. They are in order, and do not overlap.
     periods: Sequence[tuple[float, float]] = ()

@@ -9,6 +9,7 @@ from orchestrator.board.create import added_earlier
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.outsiders import Reader, source_of
 from orchestrator.domain.investigation import Doubt, Investigation
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Run
 from orchestrator.domain.task import PERSON, THE_PERSON, Actor, Attachment, Author, Comment, Revision, Task
 from orchestrator.domain.titles import opens_with
@@ -25,7 +26,7 @@ PATCH_CHARACTERS = 30_000
 _MOST_RESULTS = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class _Ancestor:
     """A root above the task, with the request that it holds."""
 
@@ -36,7 +37,7 @@ class _Ancestor:
     attachments: list[Attachment]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Handoff:
     """What a prerequisite or a subtask left for the worker."""
 
@@ -49,7 +50,7 @@ class _Handoff:
     attachments: list[Attachment]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Start:
     """Paths in the task's repository: those that its plan lists, those that a search found, and guides for agents."""
 

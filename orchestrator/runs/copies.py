@@ -1,11 +1,11 @@
 """Runs the project's set-up and check on a commit in a throwaway copy, confined as a task's check is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from orchestrator.board.board import Board
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import CheckResult, TimedOut
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
@@ -18,7 +18,7 @@ from orchestrator.workspaces.preparing import check_out, fetch_as_person, trial_
 from orchestrator.workspaces.worktree import Worktree
 
 
-@dataclass(frozen=True)
+@frozen
 class Checked:
     # None is unknown: no copy could be made, the set-up failed, or the check ran out of time.
     passed: bool | None

@@ -5,7 +5,6 @@ verdicts, judging or commits. The dispatcher catches such a completion while the
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from orchestrator.agents import COMMAND, PROVIDER_IS_UNUSABLE
 from orchestrator.agents.reading import Reading, Trouble
@@ -17,6 +16,7 @@ from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import reset_status
 from orchestrator.board.runs import COMMENTED, RunEnd, end_run, end_run_by_hand, rounds_since_block
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Run, RunOutcome, RunPhase, Stop, StopCause, Worker
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.runs import metering
@@ -27,7 +27,7 @@ from orchestrator.store.store import Store
 _REASON_CHARACTERS = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     board: Board
     store: Store

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from orchestrator.board.board import Board
 from orchestrator.credentials import GIT_LOCATION_NAME, Credentials, dotenv_in
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.secrecy.known import Known, is_secret, secrets_in
@@ -40,7 +41,7 @@ _GITHUB = re.compile(r"(GH|GITHUB)_", re.IGNORECASE)
 _SAVED_FILE = "variables.json"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Group:
     """Variables that only work together, as patterns for their names."""
 
@@ -63,7 +64,7 @@ _GROUPS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Inheritance:
     """The names of the dispatcher's variables, by what becomes of them."""
 
@@ -111,7 +112,7 @@ class Inheritance:
         return cls(offered.keys() - withheld - companions, asked_for, withheld | companions, companions)
 
 
-@dataclass(frozen=True)
+@frozen
 class Environment:
     variables: dict[str, str] = field(repr=False)
     inheritance: Inheritance

@@ -3,7 +3,7 @@
 import os
 import shlex
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from orchestrator import agents, config
 from orchestrator.agents import ACP, COMMAND, MODEL
@@ -11,6 +11,7 @@ from orchestrator.agents.programs import Placing
 from orchestrator.board import automation, checks, reviews
 from orchestrator.credentials import Credentials, dotenv_in
 from orchestrator.domain.problem import ConfigError, Problem, Remedy, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve_for_worker
@@ -26,7 +27,7 @@ from prompts.overrides import HomeFileError
 EMBEDDED, CHECK = "embedded", "check"
 
 
-@dataclass(frozen=True)
+@frozen
 class Lane:
     # An agent's name, COMMAND, MODEL, EMBEDDED or CHECK. EMBEDDED is the model lane on the embedded model. CHECK
     # repeats a report that bypassed the task's commit or check.
@@ -36,7 +37,7 @@ class Lane:
     extra_args: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class NoLane:
     """Why a profile's tasks cannot start."""
 
@@ -128,7 +129,7 @@ def withheld_keys(home: Home, profile: str) -> list[str]:
     return [name for name in dotenv_in(home.roster.folder(profile)) if name not in given and name != DATABASE_URL]
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownGap:
     title: str
     body: str

@@ -6,7 +6,7 @@ import pickle
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +19,7 @@ from orchestrator.board.editing import note
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.proof import PROOF_RUNS
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import RunPhase, Worker
 from orchestrator.domain.task import Task
 from orchestrator.home import PYTHON
@@ -61,7 +62,7 @@ read -r saved <&3
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Handover:
     """What runs/driver.py needs to start an agent."""
 

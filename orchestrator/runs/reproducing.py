@@ -6,7 +6,7 @@ The verdict rests on Triago's own checks of clean copies, which get the agent's 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -16,6 +16,7 @@ from orchestrator.board.investigations import unknown
 from orchestrator.domain.investigation import BugTest, Doubt, Finding, Investigation, Suspect
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Run, RunOutcome
 from orchestrator.domain.task import Task
 from orchestrator.runs import confinement
@@ -74,7 +75,7 @@ def project_of(store: Store) -> Project:
     return project
 
 
-@dataclass(frozen=True)
+@frozen
 class Bench:
     """Copies of one commit of the base, in which commands get what the investigating profile's workers get."""
 

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -18,6 +18,7 @@ from orchestrator import processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.landing import Project
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import CheckResult, TimedOut
 from orchestrator.domain.task import Task
 from orchestrator.home import PYTHON, Home
@@ -38,7 +39,7 @@ from profiles.profile import DEFAULT
 _FOR_PYTHON = ("PYTHON", "LD_", "DYLD_", "HOME")
 
 
-@dataclass(frozen=True)
+@frozen
 class Capture:
     # The pipe to give a process as its standard output.
     output: int
@@ -125,7 +126,7 @@ _DEPENDENCY_FILE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Shell:
     """A folder, and the environment and the sandbox that commands get there."""
 

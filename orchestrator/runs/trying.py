@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.board import sandbox_trials
@@ -18,6 +18,7 @@ from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.sandbox_trials import Trial, commands_of, settings_digest
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Problem, Remedy, WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Task
 from orchestrator.runs import confinement
@@ -40,7 +41,7 @@ _SPEAKER = re.compile(r"\s*/[^\s:]+:")
 _LAST_LINES = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Tried:
     """A failure is the last of the results."""
 

@@ -4,10 +4,12 @@ import json
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
+
+from orchestrator.domain.records import frozen
 
 Access = Literal["write", "read", "hidden"]
 
@@ -34,7 +36,7 @@ _CACHES = {
 SERVICE_VARIABLES = ("SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "TMUX")
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     """A path has the access of the nearest listed path above it. With none, it can be read and not written.
 

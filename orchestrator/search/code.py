@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 from itertools import islice, zip_longest
@@ -15,6 +14,7 @@ from orchestrator.board.amending import CHANGE_TITLE
 from orchestrator.board.board import Board
 from orchestrator.board.details import originals
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 from orchestrator.domain.testing import is_test
 from orchestrator.home import Home
@@ -86,7 +86,7 @@ _TITLE_ASKS_FOR = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Ranking:
     # Every file that matches at all, best first.
     scores: Mapping[IndexedFile, float]

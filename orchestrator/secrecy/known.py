@@ -7,12 +7,13 @@ Withholding a variable in error costs little, so `is_secret` is broad. Masking a
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from urllib.parse import unquote
 
 from orchestrator.credentials import dotenv_in
 from orchestrator.domain.problem import ConfigError
+from orchestrator.domain.records import frozen
 from orchestrator.home import Home
 from orchestrator.secrecy.shapes import SHAPES, is_ordinary
 from profiles.profile import ProfileError
@@ -136,7 +137,7 @@ _EXPANDED_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _WRITTEN_KEY = re.compile(r"""api_key["']?[ \t]*:[ \t]*["']?([^\s"',}$][^\s"',}]*)""")
 
 
-@dataclass(frozen=True)
+@frozen
 class Known:
     # The variables that some profile's .env sets, or its config.yaml reads.
     profile_variables: set[str]

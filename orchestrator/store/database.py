@@ -6,11 +6,12 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from orchestrator.domain.problem import StoreError
+from orchestrator.domain.records import frozen
 from orchestrator.limits import MAX_METADATA_LEVELS, is_deeper
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _JSON = json.JSONDecoder(parse_constant=lambda _: None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     is_integer: bool
     is_text: bool

@@ -1,11 +1,12 @@
 """The editions of the requirements documents that cards were made from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
+from orchestrator.domain.records import frozen
 from orchestrator.store.database import Statements
 
 
-@dataclass(frozen=True)
+@frozen
 class Edition:
     """A document's text, as it was given for a card."""
 

@@ -1,15 +1,16 @@
 """What keeps automation away from a task: holds, takeovers, edit windows, retry delays, and hiding from Hermes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from orchestrator.domain.plan import RetryState
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.database import Statements, marks
 from orchestrator.store.plans import WOULD_CLOSE
 
 
-@dataclass(frozen=True)
+@frozen
 class Hold:
     task_id: str
     cause: str
@@ -52,7 +53,7 @@ class Holds(Statements):
         return bool(self._db.write("DELETE FROM triago_holds WHERE task_id = ? RETURNING 1", [task_id]))
 
 
-@dataclass(frozen=True)
+@frozen
 class Takeover:
     task_id: str
     since: int

@@ -1,7 +1,7 @@
 """What planning and triage store: plans, assessments, the lease on a card, and the calls to models."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple
 from typing import Any
 
 from orchestrator.domain.plan import (
@@ -15,6 +15,7 @@ from orchestrator.domain.plan import (
     StoredPlan,
 )
 from orchestrator.domain.problem import Conflict, Problem, Remedy
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Author, Revision, Role, Task
 from orchestrator.store.database import Statements, from_column, marks, to_column
 
@@ -299,7 +300,7 @@ WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'fixed', 'declin
 AWAITS_DECISION = f"EXISTS (SELECT 1 FROM triago_assessments WHERE task_id = t.id AND {WOULD_CLOSE})"
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredAssessment:
     id: int
     task_id: str

@@ -1,14 +1,15 @@
 """Where cards come from: what a file or a tracker last said of each, and how far a tracker has been read."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
+from orchestrator.domain.records import frozen
 from orchestrator.store.database import Statements, batches, marks
 
 _EXISTS = "EXISTS (SELECT 1 FROM tasks t WHERE t.id = task_id)"
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """What a card's source last said. A difference from the card is someone's own edit."""
 
@@ -38,7 +39,7 @@ class Source:
     late_after_runs: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Following:
     """How far a repository's issues have been read."""
 

@@ -4,11 +4,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Protocol
 
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Runner
 from orchestrator.store.authors import Authorship
 from orchestrator.store.database import Database
@@ -207,7 +207,7 @@ class Watch(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Copied:
     # The number of rows in each table.
     rows: dict[str, int]

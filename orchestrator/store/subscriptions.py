@@ -6,8 +6,9 @@ sends that event's message, so none is sent twice. `triago_followed` is for the 
 
 import json
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 
+from orchestrator.domain.records import frozen
 from orchestrator.store.database import Statements, marks
 from orchestrator.store.hermes_versions import inherited_columns
 
@@ -23,7 +24,7 @@ FROM kanban_notify_subs s LEFT JOIN triago_followed f
   ON (f.task_id, f.platform, f.chat_id, f.thread_id) = (s.task_id, s.platform, s.chat_id, s.thread_id)"""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Address:
     platform: str
     chat_id: str
@@ -33,7 +34,7 @@ class Address:
         return ":".join(filter(None, astuple(self)))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Subscription:
     task_id: str
     address: Address
@@ -50,7 +51,7 @@ class Subscription:
         return (self.task_id, *astuple(self.address))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Message:
     id: int
     task_id: str
@@ -68,7 +69,7 @@ class Message:
         return self.address, self.notifier_profile
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Told:
     """What a subscriber to the whole board knows."""
 

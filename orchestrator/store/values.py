@@ -7,11 +7,11 @@ Triago is given text for a text column and a whole number for a number column. R
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+from orchestrator.domain.records import frozen
 from orchestrator.store.database import Database, from_column, marks, to_column
 from orchestrator.store.schema import CORE_TABLES, SERIAL
 
@@ -19,7 +19,7 @@ from orchestrator.store.schema import CORE_TABLES, SERIAL
 _TELLING_TIMES = ("completed_at", "ended_at", "claim_expires")
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     # The type that a well-formed value has. None if the column may hold any type but bytes.
     kind: type | None
@@ -93,7 +93,7 @@ _TASK_COLUMNS = dict.fromkeys(CORE_TABLES, ("task_id",)) | {"tasks": ("id",), "t
 _ROWS = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class MalformedValue:
     task_id: str
     table: str

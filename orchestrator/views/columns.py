@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -12,6 +12,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, HOLDS, NEEDY, NEEDY_HOLDS, first_wait, waits_of
 from orchestrator.domain.problem import Remedy
 from orchestrator.domain.pull import PullRequestState
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Ender, NeedKind, Wait, WaitKind
 from orchestrator.store.store import Store
@@ -36,7 +37,7 @@ _NEEDY_PULLS = (PullRequestState.STALLED, PullRequestState.CLOSED, PullRequestSt
 _CANNOT_START = {kind for kind in NEEDY if kind.need in (NeedKind.ASSIGNEE, NeedKind.STUCK)} - {WaitKind.STRANDED}
 
 
-@dataclass(frozen=True)
+@frozen
 class Need:
     kind: NeedKind
     text: str
@@ -47,7 +48,7 @@ class Need:
     verb: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ShownWait:
     kind: WaitKind
     ended_by: Ender
@@ -61,7 +62,7 @@ class ShownWait:
         return cls(wait.kind, wait.ended_by, wait.card_id, wait.until, shown(wait.problem))
 
 
-@dataclass(frozen=True)
+@frozen
 class Item:
     id: str
     title: str
@@ -71,7 +72,7 @@ class Item:
     order: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Mention:
     id: str
     title: str
@@ -82,19 +83,19 @@ class Mention:
         return cls(task.id, task.title, task.status)
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     done: int
     total: int
 
 
-@dataclass(frozen=True)
+@frozen
 class LinkCounts:
     parents: int
     children: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Tile:
     id: str
     title: str
@@ -119,14 +120,14 @@ class Tile:
     worst_diagnostic: Severity | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     name: str
     tasks: list[Tile]
     has_more: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class FirstPages:
     columns: list[Column]
     tenants: list[str]

@@ -6,7 +6,7 @@ To add any other rule, write a function that looks at one task, and list it in `
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 from typing import Literal, TypeVar
 
@@ -17,6 +17,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.waits import HOLDS, first_wait, waits_of
 from orchestrator.domain.landing import LandingState
 from orchestrator.domain.problem import Piece, Problem, Remedy, WorkspaceError, titled
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import WaitKind
@@ -47,14 +48,14 @@ _TROUBLE: dict[WaitKind, tuple[str, Severity, list[str]]] = {
 _UNDECIDED = {WaitKind.BEING_PLANNED, WaitKind.PROPOSAL, WaitKind.SUGGESTION, *HOLDS}
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Diagnostic(Problem):
     task_id: str
     severity: Severity
     title: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class ShownDiagnostic(ShownProblem):
     """`kind` and `message` repeat `code` and `detail`, under the names that Hermes's clients read."""
 
@@ -68,7 +69,7 @@ class ShownDiagnostic(ShownProblem):
         return cls(**vars(shown(one)), task_id=one.task_id, severity=one.severity, kind=one.code, message=one.sentence)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     """A check of one task. On a whole board it is given only its suspects, which must include every task in trouble."""
 

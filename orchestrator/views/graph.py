@@ -1,7 +1,7 @@
 """A card's plan as nodes and edges, with its critical path."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from graphlib import CycleError
 
 from decomposer.graph import ancestors, children, inherited_needs, stages
@@ -9,10 +9,11 @@ from orchestrator.board import details
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import standing
 from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 
 
-@dataclass(frozen=True)
+@frozen
 class Node:
     id: str
     title: str
@@ -30,7 +31,7 @@ class Node:
         return self.id
 
 
-@dataclass(frozen=True)
+@frozen
 class Graph:
     # The root comes last, and needs the tasks that nothing else needs.
     nodes: list[Node]

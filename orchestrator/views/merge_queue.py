@@ -1,6 +1,5 @@
 """The merge queue as a person is shown it."""
 
-from dataclasses import dataclass
 from functools import cache
 
 from orchestrator.board.board import Board
@@ -8,12 +7,13 @@ from orchestrator.board.dependencies import earlier_first
 from orchestrator.domain.landing import Land, Workspace
 from orchestrator.domain.merge_queue import Standing
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.landing.finished import merged_into
 from orchestrator.landing.status import standing
 from orchestrator.workspaces.merged import Results
 
 
-@dataclass(frozen=True)
+@frozen
 class Queued:
     id: str
     title: str
@@ -26,7 +26,7 @@ class Queued:
     landing: Standing
 
 
-@dataclass(frozen=True)
+@frozen
 class MergeQueue:
     # The project's: "manual", "merge" or "pr".
     policy: str

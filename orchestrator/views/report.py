@@ -22,6 +22,7 @@ from orchestrator.domain.merge_queue import UNMERGEABLE, Standing
 from orchestrator.domain.problem import TriagoError, WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.pull import Pull, PullRequestState
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import NeedKind, WaitKind
 from orchestrator.home import DEFAULT_BOARD, Home
@@ -43,7 +44,7 @@ PATCH_CHARACTERS = 2_000_000
 _TOLD_ONCE = (WaitKind.PROFILE_PAUSED, WaitKind.NO_DISPATCHER)
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     board: str
     task_id: str
@@ -126,7 +127,7 @@ def diff_json(board: Board, task_id: str, *, stat: bool = False, most: int | Non
     return {"task_id": task.id} | diff
 
 
-@dataclass(frozen=True)
+@frozen
 class _Section:
     """Adds one board's lines to a report."""
 

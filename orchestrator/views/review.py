@@ -7,6 +7,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.domain.problem import Conflict, Problem, WorkspaceError
 from orchestrator.domain.proof import Proof
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.landing import finished
 from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
@@ -19,7 +20,7 @@ from orchestrator.views.wording import LOOKS, Look
 from orchestrator.workspaces.merged import Results
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     task: Mention
     command: str
@@ -28,7 +29,7 @@ class Check:
     output: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     task: Mention
     verdict: str
@@ -68,7 +69,7 @@ class Review:
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Finished:
     id: str
     title: str
@@ -83,7 +84,7 @@ class Finished:
     order: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Queue:
     ready: list[Finished]
     # These must run again first, to take in a prerequisite's later work or to take a cancelled task's out.

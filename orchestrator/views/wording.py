@@ -1,12 +1,12 @@
 """A problem as data, for a program or the page, and the page's words: its buttons, and the groups of Needs you."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.domain.problem import Problem, Remedy
+from orchestrator.domain.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Button:
     """What the page does with a remedy's card.
 
@@ -18,7 +18,7 @@ class Button:
     target: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class ShownRemedy:
     """A step that helps. `command` is null for plain advice, which is then in `rest`."""
 
@@ -30,7 +30,7 @@ class ShownRemedy:
     button: Button | None
 
 
-@dataclass(frozen=True)
+@frozen
 class ShownProblem:
     """`code` is a stable name for the sentence in `detail`. `plain` is that sentence with titles for cards' ids."""
 
@@ -79,7 +79,7 @@ _HAND_BACK = Button("Hand back", "post", "resume")
 _PROFILES = Button("Open the profiles", "open", "settings")
 
 
-@dataclass(frozen=True)
+@frozen
 class Look:
     """How the page shows one group of Needs you. `rank` is its part in `columns.order_of`."""
 

@@ -2,10 +2,10 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.workspaces.changes import GITLINK, read_index
 from orchestrator.workspaces.git import Git, listed, nul_joined
 from orchestrator.workspaces.worktree import Repository
@@ -14,7 +14,7 @@ _MOST_NAMED = 10
 _BLOCK_BYTES = 512
 
 
-@dataclass(frozen=True)
+@frozen
 class Base:
     name: str
     local: str
@@ -47,7 +47,7 @@ class Base:
         return f"{self.name} and {self.upstream_name} have diverged."
 
 
-@dataclass(frozen=True)
+@frozen
 class Move:
     """A fast-forward of a branch, and of the files of the checkout that is on it."""
 

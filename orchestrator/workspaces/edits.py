@@ -4,11 +4,12 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from itertools import islice
 from pathlib import Path
 
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.exclusions import is_regenerable
 from orchestrator.workspaces.git import printable
@@ -18,7 +19,7 @@ from orchestrator.workspaces.worktree import Worktree
 _MOST_FILES = 5000
 
 
-@dataclass(frozen=True)
+@frozen
 class _Snapshot:
     # The commit that a worktree is at. None for any other folder.
     head: str | None

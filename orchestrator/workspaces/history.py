@@ -1,24 +1,24 @@
 """Merges that touch no checkout, and what they prove about which changes a commit has."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.workspaces.git import Git, as_utf8, check_version
 
 # How many of the base's commits are tried as the one that brought some work, and by how many files they are chosen.
 _MOST_TRIED, _MOST_PATHS = 30, 200
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge:
     tree: str
     is_clean: bool
     conflicts: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     """Some changes, held against a commit."""
 

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from orchestrator.board.create import NewTask, branch_for, default_branch, is_na
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import Project, Workspace, WorktreeState
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.home import Home, lender_of, real_path
 from orchestrator.store.store import Store
@@ -23,7 +24,7 @@ NO_REPOSITORY = "No git repository is known here, so the task works in a scratch
 _HOW_TO_NAME_ONE = "Run this inside a repository, or give --workspace worktree:REPOSITORY"
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkout:
     """The checkout that a path lies in."""
 

@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from hashlib import sha256
 from itertools import groupby
 from pathlib import Path, PurePath
@@ -15,6 +14,7 @@ from pathlib import Path, PurePath
 from orchestrator.board.board import Board
 from orchestrator.credentials import SECRET_FILE, parsed_dotenv
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.secrecy.gate import Gate
 from orchestrator.secrecy.known import Known, is_distinctive, secrets_in
 from orchestrator.secrecy.shapes import Kind, is_stand_in, looks_random
@@ -54,7 +54,7 @@ def _included_settings(top: Path) -> list[Path]:
     return []
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """A secret that a commit adds. It does not hold the value."""
 
@@ -79,7 +79,7 @@ class Finding:
         return f"{self.id}  {self.place}"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Change:
     commit: str
     path: str
@@ -88,7 +88,7 @@ class _Change:
     after: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Secret:
     value: str
     line: int

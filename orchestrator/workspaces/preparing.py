@@ -6,7 +6,7 @@ Nothing here runs inside a transaction, since git can be slow.
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import takewhile
 from pathlib import Path
 from uuid import uuid4
@@ -15,6 +15,7 @@ from orchestrator.board.board import Board, folder_name
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import Workspace, WorktreeState
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 from orchestrator.home import real_path
 from orchestrator.locks import locked
@@ -27,7 +28,7 @@ from orchestrator.workspaces.own_repository import BranchPair, OwnRepository, fo
 from orchestrator.workspaces.worktree import Repository, Worktree, digest
 
 
-@dataclass(frozen=True)
+@frozen
 class Prepared:
     path: Path
     # What the worker has to mend before the task can be done.

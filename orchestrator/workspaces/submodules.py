@@ -1,11 +1,11 @@
 """Submodules and LFS files, whose content git keeps elsewhere: checking them out, and finding work inside them."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.records import frozen
 from orchestrator.workspaces.changes import GITLINK, Entry, read_index
 from orchestrator.workspaces.exclusions import is_regenerable
 from orchestrator.workspaces.git import Git, has_lfs, listed, printable
@@ -20,7 +20,7 @@ _POINTER_START = b"version https://git-lfs"
 _POINTER_BYTES = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class Submodule:
     path: str
     # The commit that the index wants.

@@ -7,13 +7,14 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 from uuid import uuid4
 
 from orchestrator import processes
 from orchestrator.agents.programs import Job, Program
 from orchestrator.agents.reading import Record
+from orchestrator.domain.records import frozen
 
 # One record may hold a whole file, or an image.
 _LONGEST_LINE_BYTES = 128 * 1024 * 1024
@@ -22,7 +23,7 @@ _LAST_OUTPUT_SECONDS = 1
 _SERVER_EXIT_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Agent:
     program: Program
     job: Job
@@ -34,7 +35,7 @@ async def _nothing() -> None:
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Message:
     text: str
     # Called once the text is in the model's context, so that whatever the agent does next is done in view of it.

@@ -26,6 +26,7 @@ from orchestrator.dispatch.remote.scheduling import REPOSITORY
 from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
 from orchestrator.dispatch.supervise import Supervisor, TickReport
 from orchestrator.domain.problem import ConfigError, Conflict, TriagoError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import Offer, Runner, Stop, StopCause, Worker
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
@@ -229,7 +230,7 @@ _PASS_SECONDS = 0.4
 _OFFER_SECONDS = 1.5
 
 
-@dataclass(frozen=True)
+@frozen
 class RunnerOptions:
     """What a runner offers to do, from the options of `triago worker`."""
 

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 
 from orchestrator.domain.problem import ConfigError, InvalidInput, StoreError
+from orchestrator.domain.records import frozen
 
 T = TypeVar("T")
 # A runner beats this many times in its patience, and is silent once it has missed three beats.
@@ -44,7 +45,7 @@ _SESSION = (
 _PERMANENT_FAILURE = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba")
 
 
-@dataclass(frozen=True)
+@frozen
 class Server:
     url: str = field(repr=False)
     # How many seconds to keep trying to connect.
