@@ -16,6 +16,8 @@ from orchestrator.web.context import refusal
 
 PREFIX = "/api/plugins/kanban"
 TOKEN_HEADER = "X-Hermes-Session-Token"
+# Followed by a version, under which no file ever changes.
+VERSIONED = "/static/@"
 MAX_REQUEST_BYTES = 2 * 1024 * 1024
 
 _POLICY = (
@@ -80,7 +82,7 @@ class Guard:
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                caching = "no-cache" if _is_static(scope["path"]) else "no-store"
+                caching = _caching(scope["path"], message["status"])
                 MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
             await send(message)
 
@@ -116,6 +118,12 @@ def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 def _among(secret: str, offered: list[str]) -> bool:
     return any(secrets.compare_digest(secret.encode(), one.encode()) for one in offered)
+
+
+def _caching(path: str, status: int) -> str:
+    if path.startswith(VERSIONED) and status == 200:
+        return "max-age=31536000, immutable"
+    return "no-cache" if _is_static(path) else "no-store"
 
 
 def _is_static(path: str) -> bool:

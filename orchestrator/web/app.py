@@ -7,13 +7,10 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 from importlib.metadata import version
-from pathlib import Path
 
 import uvicorn
 from fastapi import Depends, FastAPI
-from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
-from fastapi.staticfiles import StaticFiles
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
@@ -22,9 +19,9 @@ from orchestrator.home import Home
 from orchestrator.views.wording import ShownProblem
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
 from orchestrator.web.context import Jobs, answer_failures, refuse_unknown_parameters
+from orchestrator.web.page import add_page
 from orchestrator.web.routes import board, planning, running, settings, subscriptions, tasks
 
-_STATIC = Path(__file__).with_name("static")
 _SHUTDOWN_SECONDS = 2
 
 
@@ -48,6 +45,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, jobs, access
+    add_page(app)
     for family in (board, tasks, planning, running, settings, subscriptions):
         app.include_router(
             family.router,
@@ -57,22 +55,6 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
             responses={"4XX": {"model": ShownProblem, "description": "Refused, with the cause"}},
         )
     app.include_router(board.sockets, prefix=PREFIX)
-
-    # Preload the page's modules. Otherwise a browser needs one round trip for each level of imports.
-    modules = [
-        path.relative_to(_STATIC) for folder in ("", "ui", "board") for path in (_STATIC / "app" / folder).glob("*.js")
-    ]
-    preloads = ", ".join(f"</static/{path}>; rel=modulepreload" for path in modules)
-
-    @app.get("/", include_in_schema=False)
-    def page() -> FileResponse:
-        return FileResponse(_STATIC / "index.html", headers={"Link": preloads})
-
-    @app.get("/docs", include_in_schema=False)
-    def docs() -> FileResponse:
-        return FileResponse(_STATIC / "docs.html")
-
-    app.mount("/static", StaticFiles(directory=_STATIC))
     answer_failures(app)
     app.add_middleware(GZipMiddleware, compresslevel=4)
     # `Guard` checks Content-Length. This limits a body that is sent without one.

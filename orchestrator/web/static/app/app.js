@@ -107,7 +107,8 @@ function Workspace({ boards }) {
   const status = useResource("/status", {}, { every: 5000, rest: 300 });
   const config = useResource("/config", {}, { rest: 5000 });
   const { items: inbox, gaps } = useNeeds();
-  const [isSet, setIsSet] = useState(false);
+  // On the first load, main.js has applied the settings already.
+  const [isSet, setIsSet] = useState(Boolean(config.data && preferences.peek()));
   useEffect(() => void (automation.value = status.data), [status.data]);
   useEffect(() => {
     if (!config.data && !config.error) return;

@@ -38,9 +38,22 @@ export function stayCurrent() {
   document.addEventListener("visibilitychange", refresh);
 }
 
+const keyOf = (path, params) => JSON.stringify([path, params]);
+let askedAhead = new Map();
+
+// For a view that is not on screen yet. It starts with this answer, and so is first drawn whole.
+export async function askAhead(path, params = {}) {
+  const data = await request("GET", path, { params });
+  askedAhead?.set(keyOf(path, params), data);
+  return data;
+}
+
+// Only the first drawing may use those answers, since nothing keeps them current.
+export const forgetAskedAhead = () => (askedAhead = null);
+
 // `every` is for what can change without a write to the board, such as a file. `rest` spaces out a costly request.
 export function useResource(path, params = {}, { every, rest = REST_MS } = {}) {
-  const [state, setState] = useState({});
+  const [state, setState] = useState(() => ({ data: askedAhead?.get(keyOf(path, params)) }));
   const load = useRef(() => {});
   useEffect(() => {
     if (!path) return setState({});

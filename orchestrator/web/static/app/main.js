@@ -1,16 +1,33 @@
+// Asks for the first view's data while that view's code is still loading. So import nothing here that draws.
 import { html, render } from "../vendor/ui.js";
 import { signIn } from "./api.js";
-import { App } from "./app.js";
-import { stayCurrent } from "./live.js";
-import { listenForShortcuts } from "./shortcuts.js";
-import { ignoreAccidentalInput } from "./accidental-input.js";
+import { askAhead, forgetAskedAhead, stayCurrent } from "./live.js";
+import { boardSlug, go, route } from "./route.js";
+import { automation, byLanes, filters, preferences } from "./state.js";
 
+// After this long, the page is drawn without the answers that are missing.
+const PATIENCE_MS = 1000;
+
+async function askForFirstView() {
+  const [boards, config] = await Promise.all([askAhead("/boards", { board: null }), askAhead("/config")]);
+  if (!boardSlug.value) go({ board: boards.current }, { replace: true });
+  preferences.value = config;
+  byLanes.value = config.lane_by_profile;
+  if (route.value.view) return;
+  // What stands above the cards comes with them, or it would push them down under the pointer.
+  const [status] = await Promise.all([askAhead("/status"), askAhead("/project"), askAhead("/columns", filters.value)]);
+  automation.value = status;
+}
+
+const code = Promise.all([import("./app.js"), import("./shortcuts.js"), import("./accidental-input.js")]);
 await signIn();
 // A new link pasted into this tab changes only the fragment.
 addEventListener("hashchange", () => location.reload());
 // Another tab has signed in.
 addEventListener("storage", (event) => event.key === "token" && location.reload());
-stayCurrent();
+// Each view asks again for itself, and shows its own failure.
+await Promise.race([askForFirstView().catch(() => {}), new Promise((done) => setTimeout(done, PATIENCE_MS))]);
+const [{ App }, { listenForShortcuts }, { ignoreAccidentalInput }] = await code;
 listenForShortcuts();
 ignoreAccidentalInput();
 render(
@@ -19,3 +36,5 @@ render(
   `,
   document.getElementById("app"),
 );
+forgetAskedAhead();
+stayCurrent();

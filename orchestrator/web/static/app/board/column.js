@@ -7,6 +7,8 @@ import { Button } from "../ui/controls.js";
 import { Card } from "./card.js";
 import { InlineCreate } from "./create.js";
 
+// About a screenful. The cards below it are drawn a moment later.
+const AT_ONCE = 7;
 const MORE = 40;
 const MOST = 1000;
 const READ_ONLY = ["scheduled", "review"];
@@ -15,6 +17,8 @@ export function Column({ first, count }) {
   const { name } = first;
   const [extra, setExtra] = useState(0);
   const [isAdding, setAdding] = useState(false);
+  const [isWhole, setWhole] = useState(false);
+  useEffect(() => setWhole(true), []);
   useEffect(() => setExtra(0), [filters.value]);
   const wanted = { ...filters.value, offset: first.tasks.length, limit: extra };
   const rest = useResource(extra && first.has_more ? `/columns/${name}` : null, wanted).data;
@@ -22,7 +26,7 @@ export function Column({ first, count }) {
   // The two answers may be from different moments.
   const tasks = [...first.tasks, ...(rest?.tasks.filter((task) => !firstIds.has(task.id)) ?? [])];
   const List = name === "running" && byLanes.value ? Lanes : Cards;
-  const hasMore = (rest ?? first).has_more;
+  const hasMore = isWhole && (rest ?? first).has_more;
   const { setNodeRef, isOver } = useDroppable({ id: name, disabled: READ_ONLY.includes(name) });
   const total = first.has_more ? (count === undefined ? `${tasks.length}+` : number(count)) : tasks.length;
   return html`
@@ -52,7 +56,7 @@ export function Column({ first, count }) {
             <${InlineCreate} status=${name} onClose=${() => setAdding(false)} />
           `
         }
-        <${List} tasks=${tasks} />
+        <${List} tasks=${isWhole ? tasks : tasks.slice(0, AT_ONCE)} />
         ${
           hasMore &&
           (extra < MOST
