@@ -124,7 +124,7 @@ def add_comment(store: Store, task_id: str, comment: Comment, role: Role, *, is_
 
 def tell(store: Store, task_id: str, text: str) -> None:
     """A note from Triago. Unlike `editing.note`, it may repeat an earlier one, as when an issue is closed again."""
-    store.comments.add(task_id, BY, text, is_note=True)
+    store.comments.note(task_id, text)
     store.events.add(task_id, "source_changed", {"comment": text})
 
 
@@ -210,8 +210,8 @@ class _Change:
         store, source, said = self.store, self.source, self.said
         if said.tags is not None and (now := set(said.tags)) != (last := set(json.loads(source.tags))):
             before = store.tasks.tags(source.task_id)
-            store.tasks.add_tags(source.task_id, sorted(now - last))
             store.tasks.remove_tags(source.task_id, last - now)
+            store.tasks.add_tags(source.task_id, sorted(now - last))
             if store.tasks.tags(source.task_id) != before:
                 store.events.add(source.task_id, "edited", {"fields": ["tags"], "source": "tracker"})
                 self.applied.changes.append("has new tags")

@@ -227,7 +227,7 @@ def note(store: Store, task_id: str, kind: str, text: str) -> bool:
     with store.transaction():
         if any(comment.is_note and comment.body == text for comment in store.comments.of(task_id)):
             return False
-        store.comments.add(task_id, "triago", text, is_note=True)
+        store.comments.note(task_id, text)
         store.events.add(task_id, kind, {"comment": text}, store.tasks.get(task_id).current_run_id)
     return True
 
@@ -247,8 +247,9 @@ def priority_is_set(store: Store, task: Task) -> bool:
 
 def _retag(store: Store, task: Task, change: Edit) -> list[str]:
     before = store.tasks.tags(task.id)
-    store.tasks.add_tags(task.id, change.add_tags)
+    # In this order, so that `Bug` can be replaced by `bug`.
     store.tasks.remove_tags(task.id, change.remove_tags)
+    store.tasks.add_tags(task.id, change.add_tags)
     return ["tags"] if store.tasks.tags(task.id) != before else []
 
 

@@ -7,7 +7,7 @@ those has a named reader here, and `gc` keeps the events that the readers need.
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.domain.task import Comment, Event, Role, Status, Task
+from orchestrator.domain.task import THE_PERSON, Comment, Event, Role, Status, Task
 from orchestrator.store.authors import role_of_unrecorded
 from orchestrator.store.database import Statements, from_column, marks, to_column
 
@@ -254,6 +254,10 @@ class Comments(Statements):
         self._db.insert("triago_comment_roles", comment_id=comment_id, role=role)
         if is_note:
             self._db.insert("triago_notes", comment_id=comment_id)
+
+    def note(self, task_id: str, text: str, by: str | None = None) -> None:
+        """Add Triago's own words. A profile or an `--author` signs them, as in Hermes, but a person never does."""
+        self.add(task_id, by if by and by != THE_PERSON.name else "triago", text, is_note=True)
 
     def of(self, task_id: str) -> list[Comment]:
         rows = self._db.rows(

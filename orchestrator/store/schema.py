@@ -742,6 +742,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             notifier_profile TEXT,
             created_at INTEGER NOT NULL,
             PRIMARY KEY (platform, chat_id, thread_id))""",
+        "CREATE INDEX triago_tags_lowered ON triago_tags (LOWER(tag))",
         """CREATE TABLE triago_told (
             platform TEXT NOT NULL,
             chat_id TEXT NOT NULL,

@@ -1,6 +1,7 @@
 """Statements on tasks, their tags, and what Triago knows of a card that Hermes's tables have no column for."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
@@ -33,6 +34,20 @@ _ORDERS = {
 }
 
 
+def _bare(tag: str) -> str:
+    """`#billing` is how the tag `billing` is shown and searched for. In `#123` the sign is part of the name."""
+    return re.sub(r"^#+(?=[^\W\d])", "", tag.strip())
+
+
+def _is_tag(written: str) -> tuple[str, list[str]]:
+    """A condition that `tag` is this one in any letter case, and its values. Older boards may have it with its `#`."""
+    name = _bare(written)
+    # SQLite's LOWER changes only the letters of ASCII.
+    cases = [name] if name.isascii() else [name, name.lower(), name.upper(), name.capitalize(), name.title()]
+    spellings = [written, *(sign + one for one in cases for sign in ("", "#") if _bare(sign + one) == one)]
+    return f"LOWER(tag) IN ({', '.join(['LOWER(?)'] * len(spellings))})", spellings
+
+
 @dataclass(frozen=True)
 class TaskFilter:
     status: str | None = None
@@ -54,13 +69,14 @@ class TaskFilter:
             name: getattr(self, name) for name in ("assignee", "tenant", "workflow_template_id", "current_step_key")
         }
         conditions = [(f"t.{column} = ?", value) for column, value in equal.items() if value is not None]
-        conditions += [("t.id IN (SELECT task_id FROM triago_tags WHERE tag = ?)", tag) for tag in self.tags]
         if self.status is not None:
             # The second condition is the exact one. The first is there because it can use an index.
             conditions += [("t.status IN (?, 'scheduled')", self.status), (f"{REAL_STATUS} = ?", self.status)]
         elif not self.include_archived:
             conditions.append(("t.status IS DISTINCT FROM ?", Status.ARCHIVED))
         found, values = db.search.conditions(self.search) if self.search.strip() else ([], [])
+        for is_tag, spellings in map(_is_tag, self.tags):
+            found, values = [*found, f"t.id IN (SELECT task_id FROM triago_tags WHERE {is_tag})"], [*values, *spellings]
         nobody = ["t.assignee IS NULL"] if self.unassigned else []
         where = " AND ".join([*(condition for condition, _ in conditions), *nobody, *found])
         return where or "TRUE", [*(value for _, value in conditions), *values]
@@ -221,12 +237,18 @@ class Tasks(Statements):
         return self._db.column("SELECT tag FROM triago_tags WHERE task_id = ? ORDER BY tag", [task_id])
 
     def add_tags(self, task_id: str, tags: Iterable[str]) -> None:
+        """A tag that the board has already keeps its spelling."""
         for tag in tags:
-            self._db.write("INSERT INTO triago_tags VALUES (?, ?) ON CONFLICT DO NOTHING", [task_id, tag])
+            is_tag, spellings = _is_tag(tag)
+            sql = f"""INSERT INTO triago_tags
+                      SELECT ?, COALESCE((SELECT tag FROM triago_tags WHERE {is_tag} LIMIT 1), ?)
+                      WHERE NOT EXISTS (SELECT 1 FROM triago_tags WHERE task_id = ? AND {is_tag})
+                      ON CONFLICT DO NOTHING"""
+            self._db.write(sql, [task_id, *spellings, _bare(tag), task_id, *spellings])
 
     def remove_tags(self, task_id: str, tags: Iterable[str]) -> None:
-        for tag in tags:
-            self._db.write("DELETE FROM triago_tags WHERE task_id = ? AND tag = ?", [task_id, tag])
+        for is_tag, spellings in map(_is_tag, tags):
+            self._db.write(f"DELETE FROM triago_tags WHERE task_id = ? AND {is_tag}", [task_id, *spellings])
 
     def attachments(self, task_id: str) -> list[Attachment]:
         return self._db.records(Attachment, "task_attachments WHERE task_id = ? ORDER BY id", task_id)

@@ -38,7 +38,7 @@ export function Chip({ icon, tone = "", children, ...rest }) {
 export const Tags = ({ tags }) =>
   tags.map(
     (tag) => html`
-      <${Chip}>#${tag}<//>
+      <${Chip}>#${tag.replace(/^#/, "")}<//>
     `,
   );
 
