@@ -58,7 +58,7 @@ def decompose(
         team = shortlist(model.similarity, card, roster, keep=[fallback, *filter(None, [owner]), *proposed])
         draft = draft_plan(model, card, team, max_tasks, may_ask=may_ask, depth=depth, earlier=earlier)
         notes = shortlist_notes(team, roster)
-    plan = route(draft, card, roster, owner=owner, fallback=fallback)
+    plan = route(draft, card, roster, owner=owner, fallback=fallback, earlier=earlier)
     return plan.model_copy(update={"depth": depth}).noting(*notes)
 
 

@@ -36,6 +36,8 @@ _MIN_PROFILES = 12
 _MAX_CLAUSES = 40
 
 NAMED = "named on the card"
+OWN = "the card's own assignee"
+EDITED = "chosen in an edit of the plan"
 
 
 @dataclass(frozen=True)
@@ -165,10 +167,19 @@ def routable(roster: Sequence[Profile]) -> list[str]:
     return [profile.name for profile in roster if profile.routable]
 
 
-def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | None, fallback: str) -> Plan:
+def route(
+    draft: Draft,
+    card: Card,
+    roster: Sequence[Profile],
+    *,
+    owner: str | None,
+    fallback: str,
+    earlier: Sequence[PlanTask] = (),
+) -> Plan:
     """Turn a draft into a plan, with notes on ignored mentions and uncovered requirements.
 
     `owner` is the card's own assignee. If the card is not split, the owner keeps it, unless a person gave feedback.
+    `earlier` holds the tasks of the proposal that is being revised.
     """
     mentioned = mentions(card, routable(roster))
     plan = assigned(draft, routable(roster), fallback, requirements=card.requirements)
@@ -177,6 +188,10 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
     if len(tasks) == 1 and chosen not in (None, tasks[0].assignee) and not card.feedback:
         notes = (f"It goes to {chosen}, as the card says, not to {tasks[0].assignee}.",)
         tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": NAMED}),)
+    # The model gets no credit for a choice that it has only repeated.
+    given = {(task.key, task.assignee): EDITED for task in earlier if task.reason == EDITED}
+    given |= {(tasks[0].key, owner): OWN} if len(tasks) == 1 else {}
+    tasks = tuple(one.model_copy(update={"reason": given.get((one.key, one.assignee), one.reason)}) for one in tasks)
     tasks = with_reasons(tasks, mentioned, roster)
     notes = (*_unusable_mentions(card, roster), *notes, *shortfalls(card, tasks, roster))
     return plan.model_copy(update={"tasks": tasks, "notes": notes})
@@ -288,6 +303,18 @@ def with_reasons(
         return f"the model's choice for: {text}" if (text := described.get(assignee)) else "the model's choice, by name"
 
     return tuple(task.model_copy(update={"reason": task.reason or reason(task.assignee or "")}) for task in tasks)
+
+
+def with_edits_credited(old: Sequence[PlanTask], new: Sequence[PlanTask]) -> tuple[PlanTask, ...]:
+    """The tasks of an edited plan. The model's reason for one assignee is no reason for another."""
+    before = {task.key: task for task in old}
+
+    def is_chosen(task: PlanTask) -> bool:
+        was = before.get(task.key)
+        is_new = was is None or was.assignee != task.assignee
+        return bool(task.assignee) and is_new and task.reason in ("", was and was.reason)
+
+    return tuple(task.model_copy(update={"reason": EDITED}) if is_chosen(task) else task for task in new)
 
 
 def _body(task: DraftTask) -> str:

@@ -144,6 +144,8 @@ class Backlog:
             store.comments.add(task_id, comment.author, comment.text, role, created_at=written, is_note=comment.is_note)
         said = [item.role, *(comment.role for comment in item.source_comments if not comment.is_note)]
         report.from_outsiders += any(self._role(item, role).is_marked for role in said)
+        if not item.closed and self._options.preview:
+            store.planning.set_preview(task_id, True)
         if not item.closed and not self._options.plan:
             store.holds.put(task_id)
             store.events.add(task_id, "held", {"by": author})

@@ -280,7 +280,7 @@ class _Change:
         return True
 
     def _note(self, task: Task, text: str) -> None:
-        self.store.comments.add(task.id, self.by, text.strip(), is_note=True)
+        self.store.comments.note(task.id, text.strip())
 
     def _did(self, name: str, value: Any, said: str, event: str, payload: dict[str, Any]) -> None:
         self.record[name] = value

@@ -137,6 +137,8 @@ class Options:
     trusted: bool = False
     # An agent may have written the file that it imports, so no text in it counts as a person's.
     by_agent: bool = False
+    # Whether the plan of each new card waits for approval, whoever asks for it.
+    preview: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -203,7 +203,7 @@ def _edit_card(
         # As a comment, it reaches the workers that are running, and no report of theirs is taken before they have it.
         told = "\n".join(f"- {line}" for line in replace(change, moved=(), lines=()).listed())[:_MOST_TOLD]
         text = f"The document has been edited. Where that touches your task, follow its new text.\n\n{told}"
-        comment(store, card.id, actor.name, text, role_of(store, actor))
+        comment(store, card.id, "triago", text, role_of(store, actor))
     is_planned = (proposal or verb == "replan") and not (
         words or store.editions.differences(card.id, only_unplanned=True)
     )

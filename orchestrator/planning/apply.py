@@ -316,7 +316,7 @@ def _amend(store: Store, root: Task, task: Task, planned: PlanTask, writer: Auth
 
 
 def _add_plan_note(store: Store, task_id: str, notes: Sequence[str], author: str, line: str) -> None:
-    store.comments.add(task_id, author, "\n".join([line, *notes]), is_note=True)
+    store.comments.note(task_id, "\n".join([line, *notes]), author)
 
 
 def _check_loses_nothing(store: Store, card: Task, before: dict[str, Any] | None) -> None:

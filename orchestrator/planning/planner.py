@@ -350,7 +350,7 @@ class Planner:
         with suppress(UnknownTask), store.transaction():
             note_failure(store, task_id, self.verb, problem, self.author, by_hand=not self.asker.is_automatic)
             if note not in [comment.body for comment in store.comments.of(task_id)[-1:]]:
-                store.comments.add(task_id, self.author, note, is_note=True)
+                store.comments.note(task_id, note, self.author)
 
     def _failed(self, task_id: str, error: TriagoError | HomeFileError) -> Outcome:
         error = error if isinstance(error, TriagoError) else ConfigError(str(error))

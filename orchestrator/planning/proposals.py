@@ -10,7 +10,7 @@ from decomposer import graph
 from decomposer.coverage import is_coverage_note, with_coverage
 from decomposer.decompose import replan_schema, unsplit
 from decomposer.plan import Plan, as_document, difference
-from decomposer.routing import assigned, shortfalls
+from decomposer.routing import assigned, shortfalls, with_edits_credited
 from decomposer.schema import Offer, draft_schema, overlap_notes, profile_name
 from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep, note_planned, valid_lease
 from orchestrator.board.holds import hold, release
@@ -219,7 +219,7 @@ def _as_edit_of(store: Store, subject: Subject, roster: Sequence[Profile], old: 
     emptied = graph.children(old.tasks).keys() - graph.children(new.tasks).keys()
     tasks = tuple(task.model_copy(update={"epic": False}) if task.key in emptied else task for task in new.tasks)
     kept = {"feedback": old.feedback, "depth": old.depth, "set_aside": _set_aside(old, new)}
-    new = new.model_copy(update=kept | {"tasks": tasks})
+    new = new.model_copy(update=kept | {"tasks": with_edits_credited(old.tasks, tasks)})
     return new.model_copy(update={"notes": (*new.notes, *_notes_after_edit(store, subject, roster, old, new))})
 
 

@@ -123,3 +123,16 @@ def test_eval_measures_the_shortlist_without_a_model(triago, model, tmp_path):
     others = FIXTURES / "evals/rosters/crowd.json"
     (run,) = triago("eval", tmp_path / "cases.jsonl", "--shortlist", others, "--json").json["runs"]
     assert (run["profiles"], run["assignees_kept"], model.requests) == (193, 0.5, [])
+
+
+def test_a_persons_choice_of_assignee_is_not_credited_to_the_model(triago, model, api):
+    model.says(plan(task("a", "writer", reason="it is prose")))
+    assert "why writer: the card's own" in triago("plan", "Export", "--assignee", "writer", "--preview").out
+
+    model.says(plan(task("a", reason="it is an API"), task("b")))
+    triago("decompose", card := triago.card("Import"), "--preview")
+    api("PUT", f"/tasks/{card}/proposal", {"plan": plan(task("a", "writer", reason="it is an API"), task("b"))})
+    model.says(plan(task("a", "writer"), task("b"), task("c")))
+    assert "why writer: chosen in an edit of the plan" in triago("revise", card, "Add c").out
+    triago("approve", card)
+    assert triago.show(card)["comments"][-1]["author"] == "triago"
