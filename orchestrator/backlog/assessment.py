@@ -66,6 +66,11 @@ class Assessment:
         return self.verdict in (Verdict.DUPLICATE, Verdict.FIXED, Verdict.DECLINE)
 
     @property
+    def digest(self) -> str:
+        """Tells the suggestion that a person was shown from one that has taken its place."""
+        return sha256(json.dumps([getattr(self, one.name) for one in fields(self) if one.compare]).encode()).hexdigest()
+
+    @property
     def label(self) -> str:
         if self.verdict == Verdict.DUPLICATE:
             return f"duplicate of {self.duplicate_of}"
@@ -89,7 +94,8 @@ class Assessed:
     def json(self) -> dict[str, Any]:
         suggested = {name: value for name, value in asdict(self.assessment).items() if name != "opinion"}
         standing = {name: getattr(self, name) for name in ("state", "model", "is_outdated", "error", "titles")}
-        return {"id": self.task.id, "title": self.task.title} | suggested | standing
+        card = {"id": self.task.id, "title": self.task.title, "own_priority": self.task.priority}
+        return card | suggested | standing | {"digest": self.assessment.digest}
 
 
 def comments_on(store: Store, task: Task) -> list[str]:

@@ -4,7 +4,7 @@ Each runs inside the caller's transaction. None asks for a plan, approves one or
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator.backlog.assessment import (
@@ -56,7 +56,7 @@ def suggestion(store: Store, task: Task) -> StoredAssessment:
 
 
 def accept(
-    store: Store, task: Task, by: str, is_profile: Callable[[str], object], *, by_person: bool = True
+    store: Store, task: Task, by: str, is_profile: Callable[[str], object], *, by_person: bool = True, reason: str = ""
 ) -> Decided:
     stored = suggestion(store, task)
     check_assessable(store, task)
@@ -65,7 +65,7 @@ def accept(
         raise Conflict(f"{what} has changed since the card was assessed. Assess it again.")
     found, change = Assessment.of(stored), _Change(store, Decided(task), by)
     if found.closes:
-        change.close(found)
+        change.close(replace(found, reason=reason or found.reason))
     else:
         change.improve(found, is_profile)
         if by_person:

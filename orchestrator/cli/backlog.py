@@ -33,6 +33,7 @@ def register(verbs: Verbs) -> None:
     act = triage.add_mutually_exclusive_group()
     act.add_argument("--accept", action="store_true", help="make the suggested changes; --all closes no card")
     act.add_argument("--dismiss", action="store_true", help="drop the suggestions")
+    act.add_argument("--start", action="store_true", help="release the accepted cards; a small one starts with no plan")
     act.add_argument("--duplicate-of", metavar="OTHER", help="archive the named cards as duplicates of this one")
     act.add_argument("--decline", metavar="REASON", help="archive the named cards, for this reason")
     act.add_argument("--no-model", action="store_true", help="spend nothing: only duplicates, tags and links")
@@ -52,7 +53,7 @@ def decided_lines(decided: "Decided", headline: str) -> list[str]:
 
 def _triage(args: argparse.Namespace) -> int:
     closes = args.duplicate_of is not None or args.decline is not None
-    decides = closes or args.accept or args.dismiss
+    decides = closes or args.accept or args.dismiss or args.start
     if args.ids and (args.all or has_filter(args)):
         raise UsageError("Give ids, or --all with any filters, but not both.")
     investigating.check_flags(args)
@@ -68,6 +69,8 @@ def _triage(args: argparse.Namespace) -> int:
         raise UsageError("Name each card to close.")
     if decides and not (args.ids or args.all):
         raise UsageError("Name the cards, or give --all.")
+    if args.start:
+        return _start(args)
     return _close(args) if closes else _decide(args) if decides else _assess(args)
 
 
@@ -163,7 +166,26 @@ def _decide(args: argparse.Namespace) -> int:
     from orchestrator.operations.assessing import decide
 
     result = decide(board_of(args), actor(), args.ids or None, filter_of(args), accept=args.accept)
-    return _report(args, result, "Accepted" if args.accept else "Dismissed")
+    status = _report(args, result, "Accepted" if args.accept else "Dismissed")
+    if args.accept and args.all and result.done and not args.json:
+        say("To start the accepted cards: triago triage --start --all")
+    return status
+
+
+def _start(args: argparse.Namespace) -> int:
+    from orchestrator.operations.assessing import accepted, start
+
+    board, nothing = board_of(args), "No accepted card waits to be started."
+    if not args.dry_run:
+        return _report(args, start(board, actor(), args.ids or None, filter_of(args)), "Released", nothing)
+    cards = [one for one in accepted(board, filter_of(args)) if args.all or one.task.id in args.ids]
+    rows = [
+        [one.task.id, str(one.task.priority), "after a plan" if one.why_planned else "as it is", one.task.title]
+        for one in cards
+    ]
+    text = table([["ID", "PRIORITY", "STARTS", "TITLE"], *rows]) if rows else nothing
+    say_result(args, {"cards": [one.json() for one in cards]}, text)
+    return 0
 
 
 def _close(args: argparse.Namespace) -> int:
@@ -173,7 +195,9 @@ def _close(args: argparse.Namespace) -> int:
     return _report(args, close(board_of(args), actor(), args.ids, original, args.decline or ""), "Closed")
 
 
-def _report(args: argparse.Namespace, result: "Decisions", headline: str) -> int:
+def _report(
+    args: argparse.Namespace, result: "Decisions", headline: str, nothing: str = "No suggestions are waiting."
+) -> int:
     warn_of(result.refused.values())
     lines = [line for decided in result.done for line in decided_lines(decided, headline)]
     if result.to_name:
@@ -183,7 +207,7 @@ def _report(args: argparse.Namespace, result: "Decisions", headline: str) -> int
         cards, ids = counted(len(result.to_assess), "card"), " ".join(result.to_assess)
         lines.append(f"Passed over: {cards} on which the model gave no opinion. To ask it again: triago triage {ids}")
     if lines or args.json or not result.refused:
-        say_result(args, result.json(), "\n".join(lines) or "No suggestions are waiting.")
+        say_result(args, result.json(), "\n".join(lines) or nothing)
     return int(bool(result.refused))
 
 

@@ -16,12 +16,14 @@ def add_flags(triage: argparse.ArgumentParser, act: "argparse._MutuallyExclusive
     triage.add_argument("--by", metavar="PROFILE", help="who investigates (default: the card's assignee)")
     triage.add_argument("--budget", metavar="USD", type=dollars, help="for each investigation (default: 2)")
     triage.add_argument("--max-runtime", metavar="TIME", type=duration, help="for each investigation (default: 20m)")
-    triage.add_argument("--dry-run", action="store_true", help="only say which cards would be investigated")
+    triage.add_argument("--dry-run", action="store_true", help="only say which cards would be investigated or started")
 
 
 def check_flags(args: argparse.Namespace) -> None:
-    if not args.investigate and (args.by or args.dry_run or args.budget is not None or args.max_runtime is not None):
-        raise UsageError("--by, --budget, --max-runtime and --dry-run go with --investigate.")
+    if not args.investigate and (args.by or args.budget is not None or args.max_runtime is not None):
+        raise UsageError("--by, --budget and --max-runtime go with --investigate.")
+    if args.dry_run and not (args.investigate or args.start):
+        raise UsageError("--dry-run goes with --investigate or --start.")
     if args.investigate and args.model:
         raise UsageError("An investigation uses a profile's agent, so give --by PROFILE in place of --model.")
     if args.investigate and not (args.ids or args.all):

@@ -1,6 +1,6 @@
 """Triaging a backlog: what bears on a card, assessing cards, and a person's decisions on what is suggested."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -10,18 +10,21 @@ from orchestrator.backlog import decisions
 from orchestrator.backlog.assessment import Assessed as Assessed
 from orchestrator.backlog.assessment import Assessment, check_assessable, in_working_order, is_in_a_plan, standing
 from orchestrator.backlog.decisions import Decided as Decided
-from orchestrator.backlog.starting import start_if_small
+from orchestrator.backlog.starting import Accepted as Accepted
+from orchestrator.backlog.starting import in_starting_order, start_if_small, waits_for_start
+from orchestrator.board import holds
 from orchestrator.board.board import Board
 from orchestrator.board.situation import Situation
 from orchestrator.board.team import team
 from orchestrator.domain.plan import AssessmentState, Call
-from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError, UnknownTask
+from orchestrator.domain.problem import Conflict, InvalidInput, Problem, Remedy, TriagoError, UnknownTask
 from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.llm import embeddings
 from orchestrator.llm.transport import Progress, Silent
 from orchestrator.operations.permissions import changing, require_no_agent, require_person
 from orchestrator.operations.planning import Models
+from orchestrator.operations.tasks import after_release
 from orchestrator.search.cards import related_cards
 from orchestrator.search.code import relevant_files
 from orchestrator.store.store import Store
@@ -133,21 +136,38 @@ def suggestions(board: Board, wanted: TaskFilter) -> Triage:
         return Triage(in_working_order(store, list(filter(None, rows))))
 
 
-def decide(board: Board, actor: Actor, ids: Sequence[str] | None, wanted: TaskFilter, *, accept: bool) -> Decisions:
+def decide(
+    board: Board,
+    actor: Actor,
+    ids: Sequence[str] | None,
+    wanted: TaskFilter,
+    *,
+    accept: bool,
+    shown: Mapping[str, str] | None = None,
+    reason: str = "",
+) -> Decisions:
     """Accepts or dismisses the suggestions for these cards, or with no ids for all that `wanted` matches.
 
     Only a person who names a card can close it. A card on which the model failed is accepted only if it is named.
+    `shown` has the digest of each suggestion that the person read. A card that has another by now is refused.
+    `reason` takes the place of the suggested one in the note on a card that is closed.
     """
     require_person(actor, "act on a suggestion")
+    limits.check_text("reason", reason)
 
     def act(store: Store, task: Task) -> Decided | None:
-        if Assessment.of(decisions.suggestion(store, task)).closes:
+        found = Assessment.of(decisions.suggestion(store, task))
+        if shown and shown.get(task.id, found.digest) != found.digest:
+            raise Conflict(task, " has a new suggestion. Read it first.")
+        if found.closes:
             if ids is None and (accept or actor.is_agent):
                 return None
             require_no_agent(actor, "decide whether to close a card")
         if not accept:
             return decisions.dismiss(store, task, actor.name)
-        decided = decisions.accept(store, task, actor.name, team(board.home).find, by_person=not actor.is_agent)
+        decided = decisions.accept(
+            store, task, actor.name, team(board.home).find, by_person=not actor.is_agent, reason=reason.strip()
+        )
         if start := start_if_small(Situation(board, store), store.tasks.get(task.id), actor.name):
             decided.has_started = start.has_started
             decided.changed.append(start.words)
@@ -159,6 +179,30 @@ def decide(board: Board, actor: Actor, ids: Sequence[str] | None, wanted: TaskFi
     to_assess = {task_id: None for task_id, one in found.items() if accept and one.lacks_opinion and not one.closes}
     result = _each(board, actor, [one for one in chosen if one not in to_assess], act)
     return replace(result, to_assess=list(to_assess))
+
+
+def accepted(board: Board, wanted: TaskFilter) -> list[Accepted]:
+    """The cards that wait for `start`, in the order in which they would start."""
+    with board.read() as store:
+        return in_starting_order(Situation(board, store), wanted)
+
+
+def start(board: Board, actor: Actor, ids: Sequence[str] | None, wanted: TaskFilter) -> Decisions:
+    """Releases these accepted cards, or with no ids all that `wanted` matches. It asks no model."""
+    require_no_agent(actor, "start accepted cards")
+
+    def act(store: Store, task: Task) -> Decided:
+        situation = Situation(board, store)
+        if not waits_for_start(situation, task):
+            why = Remedy("show", (task.id,), purpose="To see where it stands")
+            raise Conflict(task, " is not an accepted card that waits to be started.", why)
+        holds.release(store, task.id, actor.name)
+        if (started := after_release(board, store, actor, task.id)) and started.has_started:
+            return Decided(task, [started.words], has_started=True)
+        planner = "auto-decompose" if situation.settings.auto_decompose else "you, since auto-decompose is off"
+        return Decided(task, [started.words if started else "needs a plan first", f"is left to {planner}"])
+
+    return _each(board, actor, [one.task.id for one in accepted(board, wanted)] if ids is None else ids, act)
 
 
 def close(board: Board, actor: Actor, ids: Sequence[str], duplicate_of: str | None, reason: str = "") -> Decisions:

@@ -369,6 +369,12 @@ class Assessments(Statements):
         """The cards whose assessment nobody has acted on."""
         return set(self._db.column("SELECT task_id FROM triago_assessments WHERE state = 'suggested'"))
 
+    def accepted(self) -> set[str]:
+        """The cards in triage that have had an assessment accepted."""
+        sql = """SELECT task_id FROM tasks t CROSS JOIN triago_assessments a
+                 WHERE t.status IN ('triage', 'scheduled') AND task_id = t.id AND a.state = 'accepted'"""
+        return set(self._db.column(sql))
+
     def would_close(self, task_id: str) -> StoredAssessment | None:
         """The card's assessment, if it would close the card and no person has decided yet."""
         is_open = self._db.value(f"SELECT 1 FROM triago_assessments WHERE task_id = ? AND {WOULD_CLOSE}", [task_id])

@@ -18,6 +18,7 @@ from orchestrator.board.details import (
     spending_json,
     wording_json,
 )
+from orchestrator.board.investigations import is_under_way
 from orchestrator.board.situation import Situation
 from orchestrator.board.takeovers import why_not_to_open
 from orchestrator.board.waits import HOLDS, waits_of, why_not_running
@@ -121,6 +122,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "proposal": card.proposal and proposal_json(store, card.proposal),
         "suggestion": assessed and assessed.json(),
         "investigation": investigation_of(card),
+        "is_being_investigated": is_under_way(board, store, task.id),
         "rewrite": rewrite_of(store, task),
         "can_take_over": task.id not in store.takeovers.all() and not why_not_to_open(board, store, task),
         "can_undo": bool(live or card.steps),

@@ -190,3 +190,35 @@ def test_a_pasted_document_never_starts_unplanned(triago, model):
     triago("triage", card), triago("triage", "--accept", card)
     assert "it is a document" in triago("release", card).out
     assert triago.status(card) == "triage"
+
+
+@pytest.mark.parametrize("door", ["cli", "rest"])
+def test_one_step_starts_the_accepted_cards_in_the_order_shown(triago, model, api, door):
+    titles = ("Large", "Typo", "Urgent", "Vague", "Stopped", "Undecided")
+    large, typo, urgent, vague, stopped, _ = cards = [triago.card(title, "--hold") for title in titles]
+    unclear = {"verdict": "needs_information", "questions": ["Where?"]}
+    model.says(opinions(Large={"size": "large"}, Typo=SMALL, Urgent=SMALL | {"priority": 2}, Vague=unclear))
+    triago("triage", "--all")
+    triago("triage", "--accept", *cards[:-1])
+    triago.sql("UPDATE triago_holds SET cause = 'stop' WHERE task_id = ?", stopped)
+    if door == "cli":
+        shown = triago("triage", "--start", "--all", "--dry-run", "--json").json["cards"]
+        done = triago("triage", "--start", "--all", "--json").json["cards"]
+    else:
+        shown = api.get("/triage/start")["cards"]
+        done = api.post("/triage/start", {"ids": [one["id"] for one in shown]})["cards"]
+    assert [(one["id"], not one["why_planned"]) for one in shown] == [(urgent, True), (typo, True), (large, False)]
+    assert [one.get("started", False) for one in done] == [True, True, False]
+    assert [one["id"] for one in triago("list", "--status", "ready", "--json").json] == [urgent, typo]
+    assert [bool(triago.show(one)["held"]) for one in cards] == [False] * 3 + [True] * 3
+    assert "not an accepted card" in triago("triage", "--start", vague, status=1).err
+    assert "No accepted card waits" in triago("triage", "--start", "--all").out
+
+
+def test_a_suggestion_that_has_been_replaced_is_not_accepted_unread(triago, model, api, assessed):
+    card = assessed()
+    (read,) = api.get("/triage")["cards"]
+    model.says(opinions(Typo={"verdict": "decline"}))
+    triago("triage", card, "--fresh")
+    answer = api.post("/triage/accept", {"ids": [card], "shown": {card: read["digest"]}})
+    assert ("new suggestion" in answer["refused"][card], triago.status(card)) == (True, "triage")

@@ -207,6 +207,7 @@ async def import_backlog(
     name: str = "",
     format: Annotated[transfer.Reading | None, Query(description="What the cards are, if that is not clear")] = None,
     plan: bool = False,
+    preview: Annotated[bool, Query(description="Each new card's plan waits for approval")] = False,
     dry_run: bool = False,
     include_closed: bool = False,
     trust: Annotated[
@@ -221,7 +222,7 @@ async def import_backlog(
     """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
     workspace = workspace_of(workspace_kind, workspace_path)
     named = tuple(mapping or ()), tuple(sheet or ())
-    options = Options(plan, dry_run, include_closed, False, tenant, workspace, *named, trusted=trust)
+    options = Options(plan, dry_run, include_closed, False, tenant, workspace, *named, trusted=trust, preview=preview)
     file = io.BytesIO(await request.body())
     return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, file, options, name, format))
 

@@ -235,16 +235,40 @@ def drop_test(board: TheBoard, task_id: str) -> Json:
     return OK
 
 
+class Deciding(Cards):
+    shown: dict[str, str] = Field(default_factory=dict)
+    """The `digest` of each card's suggestion as you read it. A card that has another by now is refused."""
+
+
+class Accepting(Deciding):
+    reason: str = ""
+    """Why a card is closed, in place of the suggested reason."""
+
+
 @router.post("/triage/accept")
-def accept_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
+def accept_suggestions(board: TheBoard, wanted: TheFilter, cards: Accepting) -> Json:
     """Make the suggested changes. `all` closes no card, and lists those that it would under `to_name`."""
-    return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=True))
+    return _decisions_json(
+        assessing.decide(board, PERSON, cards.ids, wanted, accept=True, shown=cards.shown, reason=cards.reason)
+    )
 
 
 @router.post("/triage/dismiss")
-def dismiss_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
+def dismiss_suggestions(board: TheBoard, wanted: TheFilter, cards: Deciding) -> Json:
     """Drop the suggestions."""
-    return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=False))
+    return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=False, shown=cards.shown))
+
+
+@router.get("/triage/start")
+def accepted_cards(board: TheBoard, wanted: TheFilter) -> Json:
+    """The accepted cards that wait to be started, in the order in which they would start."""
+    return {"cards": [one.json() for one in assessing.accepted(board, wanted)]}
+
+
+@router.post("/triage/start")
+def start_cards(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
+    """Release accepted cards. A small one starts as it is, and the others are left to be planned."""
+    return _decisions_json(assessing.start(board, PERSON, cards.ids, wanted))
 
 
 @router.post("/triage/close")

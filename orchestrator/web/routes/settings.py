@@ -13,10 +13,10 @@ from orchestrator.board.team import team
 from orchestrator.config import PageSettings
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import PERSON
-from orchestrator.operations import profiles, settings
+from orchestrator.operations import profiles, sandbox, settings
 from orchestrator.views.activity import cost_report
 from orchestrator.views.status import automation_status, orchestration, today_json
-from orchestrator.web.context import OK, Body, Job, Json, TheBoard, TheHome, TheJobs, in_own_thread
+from orchestrator.web.context import OK, Body, Job, Json, TheBoard, TheHome, TheJobs, in_own_thread, problem_json
 from prompts.overrides import HomeFileError
 
 router = APIRouter(tags=["Home"])
@@ -35,6 +35,14 @@ class Orchestration(Body):
         default_factory=dict
     )
     """The limits that the edit started from. If one has changed since, the answer is 409."""
+
+
+class SandboxChange(Body):
+    enabled: bool | None = None
+    add: dict[Literal["read", "write", "sockets", "hosts"], list[str]] = Field(default_factory=dict)
+    """What sandboxed workers may also reach. One bad entry refuses the whole change."""
+    forget: list[str] = Field(default_factory=list)
+    """Entries to take off any of the lists."""
 
 
 class Rules(Body):
@@ -93,6 +101,21 @@ def change_orchestration(home: TheHome, changes: Orchestration) -> Json:
     based_on = wanted.pop("based_on")
     settings.set_orchestration(home, PERSON, wanted, based_on)
     return orchestration(home)
+
+
+@router.get("/sandbox")
+def read_sandbox(home: TheHome) -> Json:
+    """It holds for every board. `problem` says why no sandbox can run on this machine."""
+    state, problem = sandbox.sandbox_state(home)
+    return state.model_dump() | {"problem": problem and problem_json(problem)}
+
+
+@router.patch("/sandbox")
+def change_sandbox(home: TheHome, change: SandboxChange) -> Json:
+    """Change what sandboxed workers may reach, or turn the sandbox off or on."""
+    added = {str(name): entries for name, entries in change.add.items()}
+    sandbox.change_sandbox(home, PERSON, added, change.forget, change.enabled)
+    return read_sandbox(home)
 
 
 @router.get("/house-rules")
