@@ -3,7 +3,7 @@
 import json
 
 from orchestrator.domain.problem import InvalidInput
-from specifier.card import MAX_TITLE_CHARACTERS
+from specifier import MAX_TITLE_CHARACTERS
 
 MAX_TEXT_BYTES = 1024 * 1024
 MAX_NAME_CHARACTERS = 200

@@ -1,14 +1,10 @@
 """A card as the model is shown it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from prompts.outsiders import DERIVED, Source, fenced
-
-MAX_TITLE_CHARACTERS = 500
-# A pasted text is a requirements document only if it has such a heading.
-NAMES_REQUIREMENTS = re.compile(r"^#.*\b(requirements|user stories|prd)\b", re.IGNORECASE | re.MULTILINE)
+from specifier import MAX_TITLE_CHARACTERS as MAX_TITLE_CHARACTERS
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby, pairwise, zip_longest
 
+from specifier import names_requirements
 from specifier.asides import DEMAND, field_of, is_background, is_unwanted, metadata, name_of
-from specifier.card import NAMES_REQUIREMENTS, Requirement
+from specifier.card import Requirement
 from specifier.markdown import Line, parse_lines
 from specifier.requirements import sentences, terms
 
@@ -57,13 +58,13 @@ def title_of(text: str) -> str:
 
 def is_pasted_document(text: str) -> bool:
     """Whether a heading calls the text a document, and it asks for more than a card does."""
-    return bool(NAMES_REQUIREMENTS.search(text)) and len(read_document(text).requirements) > _MOST_ON_A_CARD
+    return names_requirements(text) and len(read_document(text).requirements) > _MOST_ON_A_CARD
 
 
 def is_whole_document(text: str) -> bool:
     """Whether a text that is given in place of an idea is a file's content. One sign is enough beside a title."""
     return bool(title_of(text)) and (
-        bool(NAMES_REQUIREMENTS.search(text)) or len(read_document(text).requirements) > _MOST_ON_A_CARD
+        names_requirements(text) or len(read_document(text).requirements) > _MOST_ON_A_CARD
     )
 
 

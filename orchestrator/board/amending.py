@@ -6,7 +6,6 @@ Whenever more than that has happened, the root is judged as usual.
 
 import json
 from collections.abc import Callable
-from hashlib import sha256
 
 from orchestrator.board import delivery, reviews
 from orchestrator.board.completion import Report, awaits_check
@@ -14,6 +13,7 @@ from orchestrator.board.create import insert_subtask, subtask_of
 from orchestrator.board.dependencies import link, reachable, settle
 from orchestrator.board.editing import reset_status
 from orchestrator.board.outsiders import author_of
+from orchestrator.domain.digests import digest_of
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.store.store import Store
@@ -100,7 +100,7 @@ def _has_made_its_change(store: Store, task: Task) -> bool:
 def _basis(store: Store, root: Task) -> str:
     """A digest of the request and of the tasks that answer it."""
     parts = sorted(one.id for one in [*store.links.prerequisites(root.id), *store.parts.descendants(root.id)])
-    return sha256(json.dumps([root.title, root.body, parts]).encode()).hexdigest()
+    return digest_of(json.dumps([root.title, root.body, parts]))
 
 
 def _who_is_to_change(store: Store, root: Task, words: str, can_edit: Callable[[str], bool]) -> str | None:

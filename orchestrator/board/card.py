@@ -3,19 +3,23 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from hashlib import sha256
+from typing import TYPE_CHECKING
 
 from orchestrator.board.details import handoff, originals
 from orchestrator.board.holds import hold_unplanned
 from orchestrator.board.investigations import evidence_on, for_model
 from orchestrator.board.outsiders import Reader, displayed, role_of_planner, source_of
+from orchestrator.domain.digests import digest_of
 from orchestrator.domain.plan import Lease, RetryState, StoredPlan
 from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.domain.task import Author, Comment, Move, Status, Task, next_steps
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from prompts.outsiders import DERIVED, without_invisible
-from specifier.card import Card, Prerequisite, Remark
+
+# Most commands read no card as a model would, and need not wait for these classes.
+if TYPE_CHECKING:
+    from specifier.card import Card, Prerequisite, Remark
 
 # The author of the questions that planning and triage put on a card.
 QUESTIONER = "planner"
@@ -74,8 +78,10 @@ def proposal_over(store: Store, task_id: str) -> str | None:
     return next(filter(store.plans.proposal, store.parts.upwards(task_id)), None)
 
 
-def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
+def read_card(store: Store, task: Task, without: Collection[str] = ()) -> "Card":
     """`without` holds the ids of prerequisites to leave out."""
+    from specifier.card import Card
+
     cancelled = {*without, *cancelled_subtasks(store, task.id)}
     authors, wordings = store.authors.of(task), originals(store, task)
     return Card(
@@ -92,12 +98,16 @@ def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
     )
 
 
-def remark_of(comment: Comment) -> Remark:
+def remark_of(comment: Comment) -> "Remark":
+    from specifier.card import Remark
+
     author = Author(comment.author, comment.role)
     return Remark(comment.author, displayed(comment.body, author), source_of(author))
 
 
-def _prerequisite(store: Store, task: Task) -> Prerequisite:
+def _prerequisite(store: Store, task: Task) -> "Prerequisite":
+    from specifier.card import Prerequisite
+
     authors = store.authors.of(task)
     source = source_of(authors.least_trusted) or (DERIVED if store.authors.marked_among([task.id]) else None)
     return Prerequisite(task.title, displayed(task.body or "", authors.body), handoff(store, task), source)
@@ -108,7 +118,7 @@ def cancelled_subtasks(store: Store, task_id: str) -> set[str]:
     return {task.id for task in store.parts.subtasks(task_id) if task.closed and not task.finished}
 
 
-def basis(card: Card) -> str:
+def basis(card: "Card") -> str:
     """A digest of the card's text. A plan is applied only while the card still has the digest that it was made for.
 
     The text itself is hashed, because another program may edit it without adding an event. Handoffs are left out, so a
@@ -116,7 +126,7 @@ def basis(card: Card) -> str:
     """
     comments = [(comment.author, comment.body) for comment in card.comments]
     prerequisites = [(other.title, other.body) for other in card.prerequisites]
-    return sha256(json.dumps([card.title, card.body, comments, prerequisites]).encode()).hexdigest()
+    return digest_of(json.dumps([card.title, card.body, comments, prerequisites]))
 
 
 def current_retry_state(store: Store, task: Task) -> RetryState | None:

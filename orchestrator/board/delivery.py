@@ -1,8 +1,8 @@
 """Which comments a run has been shown, and which it has yet to see."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Comment, Role, Task
 from orchestrator.store.authors import OWN_NAMES
 from orchestrator.store.store import Store
@@ -38,7 +38,7 @@ def unseen(store: Store, task: Task, run_id: int | None) -> list[Comment]:
     return [comment for comment in comments if comment.id not in shown and comment.created_at >= since]
 
 
-@dataclass(frozen=True)
+@frozen
 class Told:
     """Something that a running agent has been told since it began."""
 

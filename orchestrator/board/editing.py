@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator import limits
@@ -13,6 +12,7 @@ from orchestrator.board.outsiders import after_edit
 from orchestrator.board.runs import UNCLAIMED, RunEnd, end_run
 from orchestrator.domain.plan import PlanState
 from orchestrator.domain.problem import Conflict, Remedy, UnknownTask
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import THE_PERSON, Author, Move, Role, Status, Task, destination
 from orchestrator.store.hermes_versions import PROVIDER
@@ -27,7 +27,7 @@ _BACK_TO: dict[str, Move] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Edit:
     """The changes to make to a task. None leaves a field as it is."""
 
@@ -268,7 +268,7 @@ def _amend_handoff(store: Store, task: Task, change: Edit) -> list[str]:
     return list(report)
 
 
-@dataclass(frozen=True)
+@frozen
 class Archival:
     """What archiving a task did to others: the subtasks that it cancelled, and the dependants that it left waiting."""
 

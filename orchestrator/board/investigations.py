@@ -6,12 +6,12 @@ failures. That card is made already claimed, and any end of its run archives it.
 
 import json
 from dataclasses import asdict
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.outsiders import Reader, reads_outsiders
+from orchestrator.domain.digests import digest_of
 from orchestrator.domain.investigation import Doubt, Finding, Investigation, described
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Actor, Role, Task
@@ -27,7 +27,7 @@ def basis_of_report(store: Store, task: Task) -> str:
     """A digest of the card's words. Triago's own questions on it are no news."""
     comments = store.comments.without_notes(task.id)
     said = [one.body for one in comments if one.author not in OWN_NAMES or one.role == Role.OUTSIDER]
-    return sha256(json.dumps([task.title, task.body or "", said]).encode()).hexdigest()
+    return digest_of(json.dumps([task.title, task.body or "", said]))
 
 
 def lock_of(board: Board, task_id: str) -> Path:

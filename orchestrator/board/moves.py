@@ -1,7 +1,7 @@
 """A person's move of a card to another status. It is decided once, as a route that is then either shown or followed."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from orchestrator.board import editing, reviews
 from orchestrator.board.completion import has_new_subtasks
@@ -10,6 +10,7 @@ from orchestrator.board.editing import archived_with, reopen, reset_status
 from orchestrator.board.holds import HoldCause, hold, is_held_for_good
 from orchestrator.board.runs import CLAIM_SECONDS, claim
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import TRANSITIONS, Move, Status, Task, next_steps
 from orchestrator.store.store import Store
 
@@ -23,7 +24,7 @@ _TO_THE_QUEUE: dict[str, Move] = {
 _MOST_NAMED = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     steps: tuple[Move, ...]
     # Where the card ends up, which may be short of where it was sent.

@@ -13,7 +13,7 @@ from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Author, Comment, Revision, Role, Task
 from orchestrator.domain.titles import short_title
 from orchestrator.store.store import Store
-from prompts.outsiders import DERIVED, Source, as_displayed, fenced, notice_for, without_invisible
+from prompts.outsiders import DERIVED, Source, fenced, notice_for, without_invisible
 
 # An edit that keeps this many characters in a row has not replaced the text.
 _KEPT_CHARACTERS = 20
@@ -67,13 +67,20 @@ def source_of(author: Author) -> Source | None:
 
 def displayed(text: str, author: Author) -> str:
     """A body or a comment as a person saw it. An agent's text was never on a tracker's page, and may be about HTML."""
-    return as_displayed(text) if author.role == Role.OUTSIDER else text
+    return _as_displayed(text) if author.role == Role.OUTSIDER else text
 
 
-_ISSUE_NUMBER = re.compile(r"(?:#|\bGH-|/(?:issues|pull|merge_requests|work_items|browse)/)(?=\d)", re.IGNORECASE)
+def _as_displayed(text: str) -> str:
+    # Its patterns are slow to compile, and most commands meet no outsider's text.
+    from prompts.displayed import as_displayed
+
+    return as_displayed(text)
+
+
+_ISSUE_NUMBER = r"(?i)(?:#|\bGH-|/(?:issues|pull|merge_requests|work_items|browse)/)(?=\d)"
 # Other trackers' keys look like UTF-8 or SHA-256, so they are left alone except after a word that closes.
-_CLOSED_KEY = re.compile(r"\b((?:clos|fix|resolv|implement|complet)\w*\W+(?:issues?\W+)?\w+)-(?=\d)", re.IGNORECASE)
-_SKIPS_CI = re.compile(r"\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]", re.IGNORECASE)
+_CLOSED_KEY = r"(?i)\b((?:clos|fix|resolv|implement|complet)\w*\W+(?:issues?\W+)?\w+)-(?=\d)"
+_SKIPS_CI = r"(?i)\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]"
 
 
 def has_marked_title(store: Store, task: Task) -> bool:
@@ -86,9 +93,9 @@ def title_for_git(store: Store, task: Task) -> str:
     """A short title for a commit's subject or a pull request. A marked one closes no issue there, and skips no CI."""
     if not has_marked_title(store, task):
         return short_title(task.title)
-    title = _ISSUE_NUMBER.sub(" no. ", without_invisible(task.title))
-    title = _CLOSED_KEY.sub(r"\1 ", " ".join(title.split()))
-    return short_title(_SKIPS_CI.sub(r"(\1)", title)) or task.id
+    title = re.sub(_ISSUE_NUMBER, " no. ", without_invisible(task.title))
+    title = re.sub(_CLOSED_KEY, r"\1 ", " ".join(title.split()))
+    return short_title(re.sub(_SKIPS_CI, r"(\1)", title)) or task.id
 
 
 _WITHHELD = "[left out: it comes from outside the project, and your task was not set up for such text]"
@@ -209,7 +216,7 @@ class Reader:
             return value
         if owner not in cards:
             return value if name in ("title", "body") else self._quoting(value, cards)
-        return self.fence(as_displayed(value), DERIVED)
+        return self.fence(_as_displayed(value), DERIVED)
 
     def _signed(self, value: dict[str, Any], cards: dict[str, Task]) -> dict[str, Any]:
         if not (source := source_of(author := Author(value["author"], Role.stored(value["role"])))):

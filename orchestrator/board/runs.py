@@ -27,10 +27,10 @@ _SUCCEEDED = {"consecutive_failures": 0, "last_failure_error": None, "block_kind
 _RATE_WINDOW_SECONDS = 300
 _REVIEW_SECONDS = 3600
 _PULL_REQUEST_SECONDS = 24 * 3600
-_PULL_REQUEST = re.compile(r"https://github\.com/[\w.-]+/[\w.-]+/pull/\d+")
-_PROVIDER_LIMIT = re.compile(
-    r"(?<!line )(?<![:\w.])(429|401)\b|\b(quota|rate.limit(ed)?|unauthori[sz]ed|insufficient.(quota|credits?))\b",
-    re.IGNORECASE,
+_PULL_REQUEST = r"https://github\.com/[\w.-]+/[\w.-]+/pull/\d+"
+_PROVIDER_LIMIT = (
+    r"(?i)(?<!line )(?<![:\w.])(429|401)\b"
+    r"|\b(quota|rate.limit(ed)?|unauthori[sz]ed|insufficient.(quota|credits?))\b"
 )
 _REASON_CHARACTERS = 1000
 
@@ -251,7 +251,7 @@ def respawn_guard(store: Store, task: Task) -> Wait | None:
         return Wait(WaitKind.GUARDED, Problem(code, sentence, (remedy,)), until=until)
 
     # This is for an error that Hermes recorded. When a run of Triago's meets a limit, its profile is paused instead.
-    if _PROVIDER_LIMIT.search(task.last_failure_error or ""):
+    if re.search(_PROVIDER_LIMIT, task.last_failure_error or ""):
         at = runs[-1].ended_at if runs else None
         is_fresh = at > max(since, now - _RATE_WINDOW_SECONDS) if at else not since
         if is_fresh and not (runs and store.runs.facts(runs[-1].id).phase == RunPhase.SETTLE):
@@ -268,7 +268,7 @@ def respawn_guard(store: Store, task: Task) -> Wait | None:
         # A pull request that a person linked before the first run is the task's input, not its result.
         is_result = comment.author == task.assignee or (runs and at >= runs[0].started_at)
         is_result = is_result and comment.role != Role.OUTSIDER
-        if is_result and at > max(since, now - _PULL_REQUEST_SECONDS) and _PULL_REQUEST.search(comment.body):
+        if is_result and at > max(since, now - _PULL_REQUEST_SECONDS) and re.search(_PULL_REQUEST, comment.body):
             sentence = "a comment links a pull request, so it waits a day for review"
             return guard("active_pr", sentence, at + _PULL_REQUEST_SECONDS)
     return None

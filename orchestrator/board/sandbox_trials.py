@@ -7,10 +7,10 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import astuple, field
-from hashlib import sha256
 from pathlib import Path
 
 from orchestrator.board.board import Board
+from orchestrator.domain.digests import digest_of
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import ConfigError, Problem
 from orchestrator.domain.records import frozen
@@ -44,7 +44,7 @@ def settings_digest(home: Home) -> str:
     facts: list[object] = [[one for one in profiles if any(one[1:])]]
     with suppress(ConfigError):
         facts.append(config.sandbox_of(home).model_dump())
-    return sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    return digest_of(json.dumps(facts))[:16]
 
 
 def read(board: Board) -> list[Trial]:

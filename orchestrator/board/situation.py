@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -18,6 +17,7 @@ from orchestrator.board.automation import Pause, ProfilePause, config_problem, h
 from orchestrator.board.board import Board, all_boards
 from orchestrator.board.sandbox_trials import Trial, commands_of, settings_digest
 from orchestrator.board.team import Team, team
+from orchestrator.domain.digests import digest_of
 from orchestrator.domain.problem import ConfigError, Problem, Remedy, TriagoError
 from orchestrator.domain.run import Runner, Worker
 from orchestrator.domain.task import Task
@@ -167,7 +167,7 @@ class Situation:
         if assignee not in self._bases:
             profile = self.team.get(name) if (name := self.team.find(assignee)) else None
             facts = repr([profile, [runner.name for runner in self.runners_for(task)]])
-            self._bases[assignee] = sha256(facts.encode()).hexdigest()[:16]
+            self._bases[assignee] = digest_of(facts)[:16]
         return self._bases[assignee]
 
     @property

@@ -8,7 +8,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -29,6 +29,7 @@ from orchestrator.domain.merge_queue import AWAITS_REVIEW, Entry
 from orchestrator.domain.plan import AUTO_DECOMPOSER
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.pull import MOST_ROUNDS, PullRequestState
+from orchestrator.domain.records import frozen
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task, next_steps
 from orchestrator.domain.wait import Ender, Wait
@@ -45,7 +46,7 @@ _READ = "To read it"
 Check = Callable[[Situation, Task], Wait | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     check: Check
     # The kinds of wait that it can give.

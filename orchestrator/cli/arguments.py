@@ -69,7 +69,7 @@ class Verbs:
 
     def _parser(self, name: str, summary: str, aliases: Sequence[str] = ()) -> argparse.ArgumentParser:
         self.summaries[name] = summary
-        if self._only not in (None, name):
+        if self._only not in (None, name, *aliases):
             return cast(argparse.ArgumentParser, _Undeclared())
         return self._subparsers.add_parser(name, aliases=aliases, help=summary, description=summary)
 

@@ -7,26 +7,10 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from orchestrator.cli import (
-    activity,
-    backlog,
-    chat,
-    dispatching,
-    evaluating,
-    inspection,
-    landing,
-    planning,
-    profile,
-    runs,
-    setup,
-    steering,
-    syncing,
-    tasks,
-    transfer,
-)
 from orchestrator.cli.arguments import FILE_ARGUMENTS, Verbs
 from orchestrator.cli.output import warn
 from orchestrator.domain.problem import Conflict, TriagoError, UsageError
@@ -40,8 +24,13 @@ _EVERYDAY = {
     "Results": ("status", "list", "show", "merge"),
     "Set up": ("init", "project", "doctor"),
 }
-# These are run often, by people and by workers, so they are parsed without the other verbs' grammar.
-_QUICK = ("status", "list", "show", "create", "comment", "complete", "block", "heartbeat", "context")
+# These are run often, by people and by workers, so only their own family is loaded, and only their own grammar built.
+_QUICK = {
+    "status": "See results",
+    **dict.fromkeys(("list", "ls", "show", "context"), "Look"),
+    **dict.fromkeys(("create", "comment"), "Change tasks"),
+    **dict.fromkeys(("complete", "block", "heartbeat"), "Start and end runs"),
+}
 # Verbs that people know from other tools. They are spelt too unlike Triago's for a fuzzy match to suggest.
 _SYNONYMS = {
     "add": "create",
@@ -59,26 +48,26 @@ _SYNONYMS = {
     "unpause": "resume",
     "version": "--version",
 }
-# What adds each family of verbs, under the heading that `triago help` gives them.
+# The module and the function that add each family of verbs, under the heading that `triago help` gives them.
 _FAMILIES = {
-    "Plan": planning.register,
-    "Steer a plan": steering.register,
-    "Triage a backlog": backlog.register,
-    "Follow a tracker": syncing.register,
-    "Change tasks": tasks.register,
-    "Start and end runs": runs.register,
-    "Stop and go on": runs.register_stopping,
-    "See results": landing.register_results,
-    "Land the work": landing.register,
-    "Look": inspection.register,
-    "Follow activity and cost": activity.register,
-    "Dispatch": dispatching.register,
-    "Chat and notifications": chat.register,
-    "Import and export": transfer.register,
-    "Profiles": profile.register,
-    "Repositories": setup.register_project,
-    "Set up": setup.register,
-    "Measure": evaluating.register,
+    "Plan": ("planning", "register"),
+    "Steer a plan": ("steering", "register"),
+    "Triage a backlog": ("backlog", "register"),
+    "Follow a tracker": ("syncing", "register"),
+    "Change tasks": ("tasks", "register"),
+    "Start and end runs": ("runs", "register"),
+    "Stop and go on": ("runs", "register_stopping"),
+    "See results": ("landing", "register_results"),
+    "Land the work": ("landing", "register"),
+    "Look": ("inspection", "register"),
+    "Follow activity and cost": ("activity", "register"),
+    "Dispatch": ("dispatching", "register"),
+    "Chat and notifications": ("chat", "register"),
+    "Import and export": ("transfer", "register"),
+    "Profiles": ("profile", "register"),
+    "Repositories": ("setup", "register_project"),
+    "Set up": ("setup", "register"),
+    "Measure": ("evaluating", "register"),
 }
 
 
@@ -129,18 +118,22 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     parser.add_argument("--board", metavar="SLUG", help="use this board instead of the current one")
     verbs, families = Verbs(parser, only), {}
-    for heading, register in _FAMILIES.items():
-        known = len(verbs.summaries)
-        register(verbs)
+    for heading in [_QUICK[only]] if only else _FAMILIES:
+        known, (module, register) = len(verbs.summaries), _FAMILIES[heading]
+        getattr(import_module(f"orchestrator.cli.{module}"), register)(verbs)
         families[heading] = list(verbs.summaries)[known:]
     helping = verbs.add("help", _help, "list every verb, or one verb's flags", json=False)
     helping.add_argument("verb", nargs="*", metavar="VERB")
     parser.short_help = (
-        "usage: triago [--board SLUG] VERB ...\n"
-        'Turn an idea into tasks for your agents. Start with: triago plan "your idea"\n\n'
-        f"{_listed(_EVERYDAY, verbs.summaries)}\n\n"
-        "`triago help` lists every verb, and `triago VERB --help` a verb's flags.\n"
-        "`triago --version` prints the version.\n"
+        None
+        if only
+        else (
+            "usage: triago [--board SLUG] VERB ...\n"
+            'Turn an idea into tasks for your agents. Start with: triago plan "your idea"\n\n'
+            f"{_listed(_EVERYDAY, verbs.summaries)}\n\n"
+            "`triago help` lists every verb, and `triago VERB --help` a verb's flags.\n"
+            "`triago --version` prints the version.\n"
+        )
     )
     parser.set_defaults(parser=parser, list_all_verbs=lambda: _listed(families, verbs.summaries))
     return parser
@@ -149,10 +142,14 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
 def without_kanban_prefix(argv: Sequence[str]) -> list[str]:
     """Makes `triago kanban VERB`, as Hermes's users type it, the same as `triago VERB`."""
     words = list(argv)
-    position = 2 if words[:1] == ["--board"] else 1 if words and words[0].startswith("--board=") else 0
+    position = _verbs_position(words)
     if words[position : position + 1] == ["kanban"]:
         del words[position]
     return words
+
+
+def _verbs_position(words: Sequence[str]) -> int:
+    return 2 if words[:1] == ["--board"] else 1 if words and words[0].startswith("--board=") else 0
 
 
 def _listed(groups: Mapping[str, Sequence[str]], summaries: Mapping[str, str]) -> str:
@@ -180,7 +177,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     # A chat's message is parsed without these, so it never reads a file.
     local = argparse.Namespace(attempt=attempt, may_read_files=True)
     words = without_kanban_prefix(argv or ["status"])
-    return build_parser(words[0] if words and words[0] in _QUICK else None).parse_args(words, local)
+    verb = next(iter(words[_verbs_position(words) :]), None)
+    return build_parser(verb if verb in _QUICK else None).parse_args(words, local)
 
 
 def _command(argv: Sequence[str]) -> int | None:

@@ -21,7 +21,7 @@ from orchestrator.views.graph import Graph, Node
 
 _DETAILS = " " * 6
 _FILLS = {"done": "#c8e6c9", "running": "#bbdefb", "ready": "#fff9c4", "blocked": "#ffcdd2", "archived": "#e0e0e0"}
-_CUT_AT_A_HASH = re.compile(r"""^[ -]{0,6}(title|body|rationale): +(?:[^"'|>\s].* )?#\S""", re.MULTILINE)
+_CUT_AT_A_HASH = r"""(?m)^[ -]{0,6}(title|body|rationale): +(?:[^"'|>\s].* )?#\S"""
 _LISTS = ("needs", "paths", "new_paths")
 _HEADER = "# Retitle, reassign, add or remove tasks. `needs` lists the keys that a task waits for.\n"
 _TREE_HEADER = "# `part_of` is the key of a task's epic. A task also waits for what its epic needs.\n"
@@ -248,7 +248,7 @@ def from_yaml(text: str, source: str) -> Any:
     from profiles import yaml_file
 
     yaml_file.parse(text, Path(source))
-    if cut := _CUT_AT_A_HASH.search(text):
+    if cut := re.search(_CUT_AT_A_HASH, text):
         line = text.count("\n", 0, cut.start()) + 1
         raise InvalidInput(f"{source}, line {line}: YAML would drop the words from # on. Put the text in quotes.")
     document = YAML(typ="base").load(text) or {}

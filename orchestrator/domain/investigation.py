@@ -1,7 +1,6 @@
 """An investigation of a bug report: one agent's try at a failing test, and what Triago's own checks made of it."""
 
 import re
-from difflib import SequenceMatcher
 from enum import StrEnum
 from textwrap import indent
 
@@ -9,10 +8,9 @@ from orchestrator.domain.problem import Remedy
 from orchestrator.domain.records import frozen
 
 # pytest's section of warnings, and the paragraphs in which compilers and other runners give one.
-_WARNINGS = re.compile(
-    r"^=+ warnings summary .*\n(?:(?!=+ ).*\n)*"
-    r"|^(?:warning|npm warn|\(node:\d+\)|\S+:\d+: \w*Warning)\b.*\n(?:[ \d].*\n)*\n?",
-    re.MULTILINE | re.IGNORECASE,
+_WARNINGS = (
+    r"(?mi)^=+ warnings summary .*\n(?:(?!=+ ).*\n)*"
+    r"|^(?:warning|npm warn|\(node:\d+\)|\S+:\d+: \w*Warning)\b.*\n(?:[ \d].*\n)*\n?"
 )
 
 
@@ -61,6 +59,8 @@ class BugTest:
     @property
     def additions(self) -> list[str] | None:
         """Each run of lines that the agent added. None if it also changed or removed a line."""
+        from difflib import SequenceMatcher
+
         old, new = (self.before or "").splitlines(), self.content.splitlines()
         if new[: len(old)] == old:
             return ["\n".join(new[len(old) :])]
@@ -137,7 +137,7 @@ def how_to_drop(task_id: str) -> Remedy:
 
 def _failure_in(output: str, most: int) -> str:
     """The end of a check's output. Runners print their warnings after the failure, which those would push out."""
-    return (output if len(output) <= most else _WARNINGS.sub("", f"{output}\n").rstrip())[-most:]
+    return (output if len(output) <= most else re.sub(_WARNINGS, "", f"{output}\n").rstrip())[-most:]
 
 
 def described(found: Investigation, most: int | None = None) -> str:

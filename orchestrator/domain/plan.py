@@ -1,9 +1,9 @@
 """What a model proposes for a card, as a plan or an assessment, and the requests that produce it."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 from orchestrator.domain.problem import Problem
+from orchestrator.domain.records import frozen
 
 # Stands for the model of a plan that a person wrote or edited.
 WRITTEN_BY_PERSON = "a person"
@@ -61,7 +61,7 @@ ASSESSMENT_MOVES: dict[str, set[AssessmentState]] = {AssessmentState.SUGGESTED: 
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class StoredPlan:
     """A plan as the board keeps it. `content` is its JSON."""
 
@@ -84,7 +84,7 @@ class StoredPlan:
     revision: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Planning:
     """What has happened in planning a card, besides its stored plans."""
 
@@ -99,7 +99,7 @@ class Planning:
     ended_at: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Lease:
     """One process's lock on a card, while it asks a model about the card."""
 
@@ -110,7 +110,7 @@ class Lease:
     expires_at: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class RetryState:
     """The failed automatic attempts to plan a card. They count only while `basis` is the digest of the card's text."""
 
@@ -123,7 +123,7 @@ class RetryState:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Call:
     """One request to a model. Tokens are None where the server reported none."""
 

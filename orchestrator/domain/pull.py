@@ -9,7 +9,7 @@ from orchestrator.domain.records import frozen
 
 MOST_ROUNDS = 3
 # Earlier releases kept the address without its scheme.
-_ON_GITHUB = re.compile(r"(?:https?://)?(\w[\w.:-]*/[\w.-]+/[\w.-]+)/pull/(\d{1,18})", re.ASCII)
+_ON_GITHUB = r"(?a)(?:https?://)?(\w[\w.:-]*/[\w.-]+/[\w.-]+)/pull/(\d{1,18})"
 
 
 class PullRequestState(StrEnum):
@@ -66,11 +66,11 @@ class Pull:
     @property
     def repository(self) -> str | None:
         """As HOST/OWNER/NAME. None if it is not on GitHub, and so cannot be followed."""
-        return found[1] if (found := _ON_GITHUB.fullmatch(self.url)) else None
+        return found[1] if (found := re.fullmatch(_ON_GITHUB, self.url)) else None
 
     @property
     def number(self) -> int | None:
-        return int(found[2]) if (found := _ON_GITHUB.fullmatch(self.url)) else None
+        return int(found[2]) if (found := re.fullmatch(_ON_GITHUB, self.url)) else None
 
     @property
     def is_open(self) -> bool:

@@ -9,10 +9,8 @@ _LONG, _SHORT = 100, 72
 _LEAST_SENTENCE, _LEAST_CLAUSE = 16, 36
 _CUT = "…"
 # The full stop of "e.g." or "vs." ends no sentence.
-_SENTENCE_END = re.compile(
-    r"(?<!\.\w)(?<!\bvs)(?<!\betc)\.(?= )|(?<=[!?\u061f])(?= )|[\u3002\u0964]|(?<=[\uff01\uff1f])"
-)
-_CLAUSE_END = re.compile(r"[,;:\u060c](?= )| [-\u2013\u2014(]|[\u3001\uff0c\uff1a\uff1b\uff08]")
+_SENTENCE_END = r"(?<!\.\w)(?<!\bvs)(?<!\betc)\.(?= )|(?<=[!?\u061f])(?= )|[\u3002\u0964]|(?<=[\uff01\uff1f])"
+_CLAUSE_END = r"[,;:\u060c](?= )| [-\u2013\u2014(]|[\u3001\uff0c\uff1a\uff1b\uff08]"
 
 
 def short_title(text: str) -> str:
@@ -54,8 +52,8 @@ def _fitting(text: str, columns: int) -> int:
     return sum(width <= columns for width in accumulate(widths))
 
 
-def _ends(pattern: re.Pattern[str], head: str, least: int, most: int) -> list[int]:
-    return [found.start() for found in pattern.finditer(head) if _fitting(head, least) <= found.start() <= most]
+def _ends(pattern: str, head: str, least: int, most: int) -> list[int]:
+    return [found.start() for found in re.finditer(pattern, head) if _fitting(head, least) <= found.start() <= most]
 
 
 def _may_cut(line: str, at: int) -> bool:

@@ -25,8 +25,8 @@ from orchestrator.domain.records import frozen
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from profiles.profile import Profile
+from prompts.displayed import as_displayed
 from prompts.model import Line, faults_in
-from prompts.outsiders import as_displayed
 from specifier.card import Card
 
 T = TypeVar("T")

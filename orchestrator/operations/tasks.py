@@ -1,7 +1,7 @@
 """Adding tasks, and changing their text, assignee, links and holds. None of this ends a run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.agents import MODEL
@@ -19,6 +19,7 @@ from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.board.runs import record_retry
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Problem, Remedy, UnknownTask
 from orchestrator.domain.pull import PullRequestState
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
 from orchestrator.domain.titles import titled_idea
 from orchestrator.operations.permissions import (
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 WorkspaceKind = Literal["scratch", "worktree", "dir"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Changed:
     """A task after a change, with anything that its author may not have meant."""
 

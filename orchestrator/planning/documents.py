@@ -13,7 +13,7 @@ from orchestrator.domain.plan import PlanState
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.domain.task import Revision, Task
 from orchestrator.store.store import Store
-from specifier.card import NAMES_REQUIREMENTS
+from specifier import names_requirements
 
 if TYPE_CHECKING:
     from decomposer.plan import Coverage, PlanTask
@@ -24,7 +24,7 @@ def is_document(store: Store, task: Task) -> bool:
     """Whether the card is a requirements document. Whoever plans one, it may have epics, and its plan waits."""
     if store.cards.of(task.id).document:
         return True
-    if not NAMES_REQUIREMENTS.search(task.body or "") or store.parts.root(task.id):
+    if not names_requirements(task.body or "") or store.parts.root(task.id):
         return False
     return bool(_own_document(store, task).requirements)
 
@@ -53,7 +53,7 @@ def coverage_now(store: Store, task: Task) -> "list[Coverage]":
     if not store.parts.subtasks(task.id):
         return []
     cards = (task, _top(store, task))
-    if not any(store.cards.of(one.id).document or NAMES_REQUIREMENTS.search(one.body or "") for one in cards):
+    if not any(store.cards.of(one.id).document or names_requirements(one.body or "") for one in cards):
         return []
     from decomposer.coverage import coverage
 

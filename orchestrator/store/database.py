@@ -27,7 +27,7 @@ MOST_LOOKED_UP = 2000
 # Leaves room for the levels that an event adds around metadata, and stays within what pydantic can serialise.
 _MAX_JSON_LEVELS = 2 * MAX_METADATA_LEVELS
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = "[\ud800-\udfff]"
 _JSON = json.JSONDecoder(parse_constant=lambda _: None)
 
 
@@ -248,7 +248,7 @@ def from_column(text: str | None) -> Any:
         value = _JSON.decode(text)
         if _ESCAPED_SURROGATE.search(text):
             # Python writes a byte that it could not decode as half a surrogate pair, which UTF-8 cannot hold.
-            value = _JSON.decode(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+            value = _JSON.decode(re.sub(_SURROGATE, "\ufffd", json.dumps(value, ensure_ascii=False)))
     except (ValueError, TypeError, RecursionError):
         return text
     may_be_deep = text.count("[") + text.count("{") > _MAX_JSON_LEVELS

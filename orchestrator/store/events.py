@@ -4,9 +4,9 @@ Events are history, and Triago keeps its own facts in columns. But Hermes record
 those has a named reader here, and `gc` keeps the events that the readers need.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import THE_PERSON, Comment, Event, Role, Status, Task
 from orchestrator.store.authors import role_of_unrecorded
 from orchestrator.store.database import Statements, from_column, marks, to_column
@@ -25,7 +25,7 @@ _LAST_KEPT = (
 _ANNOUNCEMENTS = {"done": ("completed",), "blocked": ("blocked", "gave_up"), "review": ("review_requested",)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     """Why a task was last blocked. Hermes blocks tasks too, and records that only as an event."""
 
@@ -38,7 +38,7 @@ class Block:
     has_comment_since: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """The value that a task's assignee or priority was last given."""
 
@@ -46,13 +46,13 @@ class Choice:
     is_by_triage: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Creation:
     assignee: str
     is_subtask: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class ReviewRequest:
     """A worker of a newer Hermes has put its task in `review`. That ends its run, and may assign a reviewer."""
 

@@ -17,16 +17,16 @@ WORKER_FINGERPRINT = "worker_started_at"
 # Matches the columns that describe one row's identity or progress, and so are not copied to another row. Names are all
 # that there is to go by. A completion contract can demand a pull request, which is the root's to deliver.
 _NOT_INHERITED = {
-    "tasks": re.compile(
+    "tasks": (
         rf"(worker|claim|last|current|block|review|consecutive)_.*|{CONTRACT}"
         r"|(.*_)?(at|until|expires|id|uuid|key|token|digest|hash|count|error|result|state|status)"
     ),
-    "kanban_notify_subs": re.compile(r"last_.*|.*_(at|until|count|failures)"),
+    "kanban_notify_subs": r"last_.*|.*_(at|until|count|failures)",
 }
 _LITERAL = r"-?\d{1,18}(?:\.\d{1,18})?|'[\w .,:/{}\[\]+-]{0,200}'"
-_DEFINITION = re.compile(rf"(TEXT|INTEGER|REAL)((?: NOT NULL)? DEFAULT (?:{_LITERAL}))?", re.ASCII)
+_DEFINITION = rf"(?a)(TEXT|INTEGER|REAL)((?: NOT NULL)? DEFAULT (?:{_LITERAL}))?"
 # Leaves out the names that either database keeps for itself.
-_NAME = re.compile(r"(?!(rowid|oid|tableoid|ctid|[cx]m(in|ax))$)[a-z][a-z0-9_]{0,62}")
+_NAME = r"(?!(rowid|oid|tableoid|ctid|[cx]m(in|ax))$)[a-z][a-z0-9_]{0,62}"
 _ON_POSTGRES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "TEXT": "TEXT"}
 _HOLDS: dict[str, tuple[type, ...]] = {"INTEGER": (int,), "REAL": (int, float), "TEXT": (object,)}
 
@@ -39,7 +39,7 @@ def extra_columns(db: Database, table: str) -> dict[str, Column]:
 
 def inherited_columns(db: Database, table: str) -> list[str]:
     """The quoted names of the extra columns that a subtask, or its subscription, takes from the root's."""
-    return [quoted(name) for name in extra_columns(db, table) if not _NOT_INHERITED[table].fullmatch(name)]
+    return [quoted(name) for name in extra_columns(db, table) if not re.fullmatch(_NOT_INHERITED[table], name)]
 
 
 def definition_of(column: Column) -> str:
@@ -49,12 +49,12 @@ def definition_of(column: Column) -> str:
     # PostgreSQL writes a default with its type, as in 'notify'::text.
     default = re.sub(r"::[a-z ]+$", "", column.default or "")
     whole = f"{kind}{' NOT NULL' if column.not_null else ''} DEFAULT {default}"
-    return whole if _DEFINITION.fullmatch(whole) else kind
+    return whole if re.fullmatch(_DEFINITION, whole) else kind
 
 
 def can_add(name: str, definition: object) -> bool:
     """Whether a name and a definition that came from a file are safe to put in a statement."""
-    return bool(_NAME.fullmatch(name) and isinstance(definition, str) and _DEFINITION.fullmatch(definition))
+    return bool(re.fullmatch(_NAME, name) and isinstance(definition, str) and re.fullmatch(_DEFINITION, definition))
 
 
 def make_room(db: Database, table: str, name: str, definition: str, values: Iterable[Any]) -> None:

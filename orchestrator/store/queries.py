@@ -4,7 +4,6 @@ Apart from the counts, each follows an index and stops early, so that its cost d
 A query may leave out tasks that are sure to wait. Whether the others do is for board/waits.py to say.
 """
 
-import random
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -107,6 +106,8 @@ class Queue:
         """`todo` tasks whose prerequisites another program finished. Unless thorough, only a sample is read."""
         if thorough:
             return self._db.column(self._free_to_go, [0, 2**31])
+        import random
+
         starts = (0, random.randint(0, self._db.value("SELECT MAX(rowid) FROM tasks") or 0))
         found = (self._db.column(self._free_to_go, [start, _WINDOW]) for start in starts)
         return list(dict.fromkeys(task_id for ids in found for task_id in ids))

@@ -4,10 +4,11 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, fields, replace
 from typing import Any, NamedTuple
 
 from orchestrator.domain.problem import UnknownTask
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Attachment, Move, Status, Task, destination
 from orchestrator.store.database import Database, Statements, batches, from_column, marks, quoted, to_column
 from orchestrator.store.hermes_versions import WORKER_FINGERPRINT, extra_columns, inherited_columns
@@ -48,7 +49,7 @@ def _is_tag(written: str) -> tuple[str, list[str]]:
     return f"LOWER(tag) IN ({', '.join(['LOWER(?)'] * len(spellings))})", spellings
 
 
-@dataclass(frozen=True)
+@frozen
 class TaskFilter:
     status: str | None = None
     assignee: str | None = None
@@ -263,7 +264,7 @@ class Tasks(Statements):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class CardFacts:
     """A card that another program made has the defaults."""
 
@@ -293,7 +294,7 @@ class CardFacts:
     is_vouched_for: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Descent:
     """A card that a worker added, and the person's card, or request, that it descends from."""
 

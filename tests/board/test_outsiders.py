@@ -16,7 +16,8 @@ from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Actor
 from orchestrator.mcp.server import Tools, _with_tool_errors
 from profiles.profile import Profile
-from prompts.outsiders import Source, as_displayed, fenced
+from prompts.displayed import as_displayed
+from prompts.outsiders import Source, fenced
 from specifier.spec import specify
 from tests.backlog.test_import import bring
 from tests.support.git import sh
