@@ -41,6 +41,9 @@ class _Printed:
     def notice(self, text: str) -> None:
         say(text)
 
+    def wait(self, seconds: float, cause: str) -> None:
+        pass
+
 
 def investigate(args: argparse.Namespace) -> int:
     from orchestrator.operations import investigating

@@ -80,6 +80,10 @@ class ProgressLine:
                 self._clear()
                 warn(text)
 
+    def wait(self, seconds: float, cause: str) -> None:
+        self.update(f"waiting {seconds:.0f} s after {cause}")
+        time.sleep(seconds)
+
     def count(self, finished: int, total: int) -> None:
         self._finished, self._total = finished, total
 

@@ -252,8 +252,7 @@ class RetryingSender:
             asked = f" It asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after > 0 else ""
             limit = f"That was not over within the timeout of {most:g} s. Try again later"
             raise Failure(failure.kind, f"{failure}.{asked} {limit}", retry_after=failure.retry_after)
-        self.progress.update(f"waiting {seconds:.0f} s after {failure}")
-        time.sleep(seconds)
+        self.progress.wait(seconds, str(failure))
 
     def _out_of_time(self, what: str) -> Failure:
         endpoint = self.endpoint

@@ -47,6 +47,9 @@ class Progress(Protocol):
     def notice(self, text: str) -> None:
         """Say something that should stay on the screen."""
 
+    def wait(self, seconds: float, cause: str) -> None:
+        """Pause before another try, and say why."""
+
 
 class Silent:
     def update(self, status: str) -> None:
@@ -54,6 +57,9 @@ class Silent:
 
     def notice(self, text: str) -> None:
         pass
+
+    def wait(self, seconds: float, cause: str) -> None:
+        time.sleep(seconds)
 
 
 @frozen

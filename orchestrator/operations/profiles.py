@@ -91,7 +91,7 @@ def describe_auto(
     board: Board,
     actor: Actor,
     names: Sequence[str] | None,
-    progress: "Progress",
+    progress: "Progress | None" = None,
     *,
     overwrite: bool = False,
     model: str | None = None,
@@ -101,18 +101,19 @@ def describe_auto(
     """Has a model write these profiles' descriptions. With no names, it takes each profile that would gain by that."""
     from orchestrator import config
     from orchestrator.llm.connection import map_concurrently
+    from orchestrator.llm.transport import Silent
 
     require_person(actor, "describe a profile")
-    home, results = board.home, []
-    with (models or Models()).connected(home, config.load(home), "profile_describer", model, progress) as connection:
+    home, results, shown = board.home, [], progress or Silent()
+    with (models or Models()).connected(home, config.load(home), "profile_describer", model, shown) as connection:
         home.ensure()
         if names is None:
             everyone = home.roster.all()
             names = [profile.name for profile in everyone if overwrite or _needs_description(home, profile)]
             if kept := [profile.name for profile in everyone if profile.name not in names]:
-                progress.notice(f"Kept as they are (--overwrite replaces them): {', '.join(kept)}")
+                shown.notice(f"Kept as they are (--overwrite replaces them): {', '.join(kept)}")
         for result in map_concurrently(
-            connection, lambda name: _describe(board, connection, name, overwrite, progress), names
+            connection, lambda name: _describe(board, connection, name, overwrite, shown), names
         ):
             results.append(result)
             on_result(result)

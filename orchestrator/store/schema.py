@@ -742,6 +742,18 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             notifier_profile TEXT,
             created_at INTEGER NOT NULL,
             PRIMARY KEY (platform, chat_id, thread_id))""",
+        """CREATE TABLE triago_jobs (
+            subject TEXT PRIMARY KEY,
+            job_id TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            request TEXT NOT NULL,
+            started_at INTEGER NOT NULL,
+            state TEXT NOT NULL,
+            ended_at INTEGER,
+            answer TEXT,
+            failure TEXT,
+            details TEXT,
+            basis TEXT)""",
         "CREATE INDEX triago_tags_lowered ON triago_tags (LOWER(tag))",
         """CREATE TABLE triago_told (
             platform TEXT NOT NULL,

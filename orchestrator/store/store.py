@@ -27,6 +27,7 @@ from orchestrator.store.values import Malformed
 from orchestrator.store.workspaces import Landings, Projects, Proofs, Tips, Workspaces
 
 if TYPE_CHECKING:
+    from orchestrator.store.jobs import Jobs
     from orchestrator.store.merge_queue import MergeQueue
     from orchestrator.store.postgres.backend import RunnerRegistry
     from orchestrator.store.search import Search
@@ -89,6 +90,12 @@ class Store:
         return self._db.search
 
     # Quick commands use none of these, so their modules are loaded when they are first needed.
+
+    @cached_property
+    def jobs(self) -> "Jobs":
+        from orchestrator.store.jobs import Jobs
+
+        return Jobs(self._db)
 
     @cached_property
     def merge_queue(self) -> "MergeQueue":

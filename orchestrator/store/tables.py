@@ -15,7 +15,7 @@ from orchestrator.store.values import for_postgres
 # These are not exported, because they describe one file, one machine or live processes.
 _LOCAL = {"triago_migrations", "triago_formats", "triago_graces", "triago_leases", "triago_workers"}
 _LOCAL |= {"triago_fallbacks", "triago_followed", "triago_outbox", "triago_restored_calls", "triago_project"}
-_LOCAL |= {"triago_merge_queue", "triago_followings", "triago_told"}
+_LOCAL |= {"triago_merge_queue", "triago_followings", "triago_told", "triago_jobs"}
 _OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
 ALL_TABLES = (*CORE_TABLES, *_OURS)
 TABLES = tuple(table for table in ALL_TABLES if table not in _LOCAL)

@@ -18,25 +18,28 @@ from orchestrator.domain.problem import TriagoError
 from orchestrator.home import Home
 from orchestrator.views.wording import ShownProblem
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
-from orchestrator.web.context import Jobs, answer_failures, refuse_unknown_parameters
+from orchestrator.web.context import answer_failures, refuse_unknown_parameters
+from orchestrator.web.idempotency import Idempotency
+from orchestrator.web.jobs import Jobs
 from orchestrator.web.page import add_page
-from orchestrator.web.routes import board, planning, running, settings, subscriptions, tasks
+from orchestrator.web.routes import board, jobs, landing, planning, running, settings, subscriptions, tasks
 
 _SHUTDOWN_SECONDS = 2
 
 
 def build_app(home: Home, access: Access, default_board: str | None = None) -> FastAPI:
-    jobs = Jobs()
+    work = Jobs()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(jobs.models):
+        with closing(work.models):
             yield
 
     app = FastAPI(
         title="Triago",
         version=version("triago"),
         description=f"Every route needs the token, as a Bearer or in `{TOKEN_HEADER}`. "
+        "A write that is sent again with the same `Idempotency-Key` is done once. "
         f"The WebSocket `{PREFIX}/events?since=ID&token=TOKEN` streams the event log.",
         docs_url=None,
         redoc_url=None,
@@ -44,9 +47,9 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, jobs, access
+    app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, work, access
     add_page(app)
-    for family in (board, tasks, planning, running, settings, subscriptions):
+    for family in (board, tasks, planning, running, landing, jobs, settings, subscriptions):
         app.include_router(
             family.router,
             prefix=PREFIX,
@@ -56,6 +59,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         )
     app.include_router(board.sockets, prefix=PREFIX)
     answer_failures(app)
+    app.add_middleware(Idempotency, home=home)
     app.add_middleware(GZipMiddleware, compresslevel=4)
     # `Guard` checks Content-Length. This limits a body that is sent without one.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)

@@ -1,9 +1,8 @@
 """What the routes share: the home, board and filter of a request, threads for slow work, and answering a failure."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
 
@@ -27,7 +26,6 @@ from orchestrator.domain.problem import (
     problem_of,
 )
 from orchestrator.home import Home
-from orchestrator.operations.planning import CachedModels
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.wording import shown
 from prompts.overrides import HomeFileError
@@ -43,41 +41,12 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-@dataclass(eq=False)
-class Job:
-    """The progress of one request to a model, as text for the page."""
+class Refusal(Conflict):
+    """A conflict whose answer has more keys than its problem's."""
 
-    status: str = "starting"
-    notices: list[str] = field(default_factory=list)
-
-    def update(self, status: str) -> None:
-        self.status = status or self.status
-
-    def notice(self, text: str) -> None:
-        self.notices.append(text)
-
-
-class Jobs:
-    """The server's requests to models that are under way, so that a page can show their progress."""
-
-    def __init__(self) -> None:
-        self.models = CachedModels()
-        self._by_card: dict[tuple[str, str], list[Job]] = {}
-
-    def of(self, board: Board, task_id: str) -> Job | None:
-        return next(reversed(self._by_card.get((board.slug, task_id), [])), None)
-
-    @contextmanager
-    def started(self, board: Board, task_id: str) -> Iterator[Job]:
-        """A request that was cancelled may outlast the next one's start, so a card can have several."""
-        jobs = self._by_card.setdefault((board.slug, task_id), [])
-        jobs.append(job := Job())
-        try:
-            yield job
-        finally:
-            jobs.remove(job)
-            if not jobs:
-                del self._by_card[board.slug, task_id]
+    def __init__(self, cause: TriagoError, **details: object) -> None:
+        super().__init__(cause, code=cause.problem.code)
+        self.details = details
 
 
 async def refuse_unknown_parameters(request: Request) -> None:
@@ -98,14 +67,6 @@ async def _home(request: HTTPConnection) -> Home:
 
 
 TheHome = Annotated[Home, Depends(_home)]
-
-
-async def _jobs(request: HTTPConnection) -> Jobs:
-    jobs: Jobs = request.app.state.jobs
-    return jobs
-
-
-TheJobs = Annotated[Jobs, Depends(_jobs)]
 
 
 _Slug = Annotated[str, Query(description="A board's slug; by default the current one")]
@@ -188,9 +149,15 @@ def refusal(status: int, cause: Problem | str, headers: Mapping[str, str] | None
     return Response(json.dumps(problem_json(cause) | more), status, headers, "application/json")
 
 
+def details_of(error: Exception) -> Json:
+    return error.details if isinstance(error, Refusal) else {}
+
+
 def answer_failures(app: FastAPI) -> None:
     for kind, status in _STATUSES.items():
         app.add_exception_handler(kind, lambda _, error, status=status: refusal(status, _problem(error)))
+
+    app.add_exception_handler(Refusal, lambda _, error: refusal(409, _problem(error), **details_of(error)))
 
     @app.exception_handler(StarletteException)
     def answer(_: Request, error: StarletteException) -> Response:

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query
 from pydantic import Field, model_validator
 
-from orchestrator.board.board import Board
 from orchestrator.board.details import originals, plan_json, wording_json
 from orchestrator.board.situation import Situation
+from orchestrator.domain.job import JobKind
+from orchestrator.domain.problem import Problem
 from orchestrator.domain.task import PERSON
 from orchestrator.limits import MAX_DEPTH
 from orchestrator.operations import assessing, investigating, planning, steering
@@ -16,7 +17,8 @@ from orchestrator.operations.planning import Outcome, PlanRequest
 from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
 from orchestrator.views.status import call_json
-from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheFilter, TheJobs, in_own_thread, problem_json
+from orchestrator.web.context import OK, Body, Json, TheBoard, TheFilter, in_own_thread, problem_json
+from orchestrator.web.jobs import ACCEPTED, Launch, Running, TheJobs
 
 router = APIRouter(tags=["Planning"])
 
@@ -56,29 +58,32 @@ class Undoing(Body):
     """Although work has started."""
 
 
-@router.post("/tasks/{task_id}/specify")
-async def specify(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking | None = None) -> Json:
+@router.post("/tasks/{task_id}/specify", response_model=Json, responses=ACCEPTED)
+async def specify(launch: Launch, task_id: str, asking: Asking | None = None) -> Any:
     """Have the model rewrite a triage card as one task's spec."""
-    return await _plan(board, jobs, task_id, PlanRequest("specify", **(asking or Asking()).model_dump()))
+    asking = asking or Asking()
+    return await _plan(launch, JobKind.SPECIFY, task_id, asking, PlanRequest("specify", **asking.model_dump()))
 
 
-@router.post("/tasks/{task_id}/decompose")
-async def decompose(board: TheBoard, jobs: TheJobs, task_id: str, asking: Decomposing | None = None) -> Json:
+@router.post("/tasks/{task_id}/decompose", response_model=Json, responses=ACCEPTED)
+async def decompose(launch: Launch, task_id: str, asking: Decomposing | None = None) -> Any:
     """Have the model split a card into tasks."""
-    return await _plan(board, jobs, task_id, PlanRequest("decompose", **(asking or Decomposing()).model_dump()))
+    asking = asking or Decomposing()
+    return await _plan(launch, JobKind.DECOMPOSE, task_id, asking, PlanRequest("decompose", **asking.model_dump()))
 
 
-@router.post("/tasks/{task_id}/replan")
-async def replan(board: TheBoard, jobs: TheJobs, task_id: str, body: Feedback) -> Json:
+@router.post("/tasks/{task_id}/replan", response_model=Json, responses=ACCEPTED)
+async def replan(launch: Launch, task_id: str, body: Feedback) -> Any:
     """Propose a change to the unfinished part of a root's plan."""
-    return await _plan(board, jobs, task_id, PlanRequest("replan", author=body.author, feedback=body.feedback.strip()))
+    request = PlanRequest("replan", author=body.author, feedback=body.feedback.strip())
+    return await _plan(launch, JobKind.REPLAN, task_id, body, request)
 
 
-@router.post("/tasks/{task_id}/revise")
-async def revise(board: TheBoard, jobs: TheJobs, task_id: str, body: Feedback) -> Json:
+@router.post("/tasks/{task_id}/revise", response_model=Json, responses=ACCEPTED)
+async def revise(launch: Launch, task_id: str, body: Feedback) -> Any:
     """Have the model change the proposal."""
-    request = await in_own_thread(lambda: planning.revision_request(board, PERSON, task_id, body.feedback))
-    return await _plan(board, jobs, task_id, replace(request, author=body.author))
+    request = await in_own_thread(lambda: planning.revision_request(launch.board, PERSON, task_id, body.feedback))
+    return await _plan(launch, JobKind.REVISE, task_id, body, replace(request, author=body.author))
 
 
 @router.get("/tasks/{task_id}/proposal")
@@ -117,9 +122,9 @@ def restore(board: TheBoard, task_id: str, earlier: Earlier) -> Json:
 
 
 @router.post("/tasks/{task_id}/cancel")
-def cancel_planning(board: TheBoard, task_id: str) -> Json:
+def cancel_planning(board: TheBoard, jobs: TheJobs, task_id: str) -> Json:
     """Give up on the plan that is being made."""
-    planning.cancel(board, PERSON, task_id)
+    jobs.cancel_planning(board, task_id)
     return OK
 
 
@@ -160,10 +165,14 @@ def _outcome_json(outcome: Outcome) -> Json:
     return outcome.json() | children | {"notes": list(outcome.notes)}
 
 
-async def _plan(board: Board, jobs: Jobs, task_id: str, request: PlanRequest) -> Json:
-    with jobs.started(board, task_id) as job:
-        outcome = await in_own_thread(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models))
-    return _outcome_json(outcome) | (problem_json(outcome.error.problem) if outcome.error else {})
+async def _plan(launch: Launch, kind: JobKind, task_id: str, sent: Body, request: PlanRequest) -> Any:
+    def work(job: Running) -> Json:
+        outcome = planning.plan(launch.board, PERSON, task_id, request, job, launch.jobs.models)
+        if outcome.error:
+            job.fail(outcome.error.problem)
+        return _outcome_json(outcome) | (problem_json(outcome.error.problem) if outcome.error else {})
+
+    return await launch(kind, task_id, sent, work)
 
 
 class Cards(Body):
@@ -201,11 +210,18 @@ def suggestions(board: TheBoard, wanted: TheFilter) -> Json:
     return assessing.suggestions(board, wanted).json()
 
 
-@router.post("/triage")
-async def assess(board: TheBoard, jobs: TheJobs, wanted: TheFilter, body: Assessing) -> Json:
+@router.post("/triage", response_model=Json, responses=ACCEPTED)
+async def assess(launch: Launch, wanted: TheFilter, body: Assessing) -> Any:
     """Suggest what to do with each card. It changes no card, and one that the model failed on has an `error`."""
     request = assessing.AssessRequest(body.ids, wanted, use_model=body.use_model, fresh=body.fresh)
-    return (await in_own_thread(lambda: assessing.assess(board, PERSON, request, models=jobs.models))).json()
+
+    def work(job: Running) -> Json:
+        found = assessing.assess(launch.board, PERSON, request, job, launch.jobs.models)
+        if error := next((card.error for card in found.cards if card.error), None):
+            job.fail(Problem("not_assessed", error))
+        return found.json()
+
+    return await launch(JobKind.ASSESS, None, body, work)
 
 
 class Investigating(Cards):
@@ -221,11 +237,15 @@ class Investigating(Cards):
     """Only say which cards would get a run."""
 
 
-@router.post("/triage/investigate")
-async def investigate(board: TheBoard, wanted: TheFilter, body: Investigating) -> Json:
+@router.post("/triage/investigate", response_model=Json, responses=ACCEPTED)
+async def investigate(launch: Launch, wanted: TheFilter, body: Investigating) -> Any:
     """Pays for one agent run on each bug report, and answers once each has its verdict. It changes no card."""
     request = investigating.InvestigateRequest(wanted=wanted, **body.model_dump(exclude={"all"}))
-    return (await in_own_thread(lambda: investigating.investigate(board, PERSON, request))).json()
+
+    def work(job: Running) -> Json:
+        return investigating.investigate(launch.board, PERSON, request, job).json()
+
+    return await launch(JobKind.INVESTIGATE, None, body, work)
 
 
 @router.post("/tasks/{task_id}/drop-test")

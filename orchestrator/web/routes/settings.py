@@ -16,7 +16,8 @@ from orchestrator.domain.task import PERSON
 from orchestrator.operations import profiles, sandbox, settings
 from orchestrator.views.activity import cost_report
 from orchestrator.views.status import automation_status, orchestration, today_json
-from orchestrator.web.context import OK, Body, Job, Json, TheBoard, TheHome, TheJobs, in_own_thread, problem_json
+from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome, in_own_thread, problem_json
+from orchestrator.web.jobs import TheJobs
 from prompts.overrides import HomeFileError
 
 router = APIRouter(tags=["Home"])
@@ -166,7 +167,7 @@ async def describe_auto(board: TheBoard, jobs: TheJobs, name: str, describing: D
     overwrite = bool(describing and describing.overwrite)
     try:
         described = await in_own_thread(
-            lambda: profiles.describe_auto(board, PERSON, [name], Job(), overwrite=overwrite, models=jobs.models)
+            lambda: profiles.describe_auto(board, PERSON, [name], overwrite=overwrite, models=jobs.models)
         )
     except (TriagoError, HomeFileError) as error:
         described = [profiles.Described(name, False, str(error))]

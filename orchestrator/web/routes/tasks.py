@@ -13,7 +13,8 @@ from orchestrator.operations import comments, documents, patching, tasks
 from orchestrator.operations.patching import Destination, IfRunning, Oversight, Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask, WorkspaceKind
 from orchestrator.views.card import Option, card_json, options_together, row
-from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, in_own_thread, problem_json
+from orchestrator.web.context import OK, Body, Json, TheBoard, in_own_thread, problem_json
+from orchestrator.web.jobs import TheJobs
 
 router = APIRouter(tags=["Tasks"])
 

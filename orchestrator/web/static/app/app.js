@@ -12,6 +12,7 @@ import { byLanes, preferences, automation, selection } from "./state.js";
 import { PauseNotice, StopButtons } from "./stopping.js";
 import { ConfirmDialog } from "./ui/confirm.js";
 import { Notice } from "./ui/controls.js";
+import { JobToasts } from "./ui/job.js";
 import { Remedies } from "./remedies.js";
 import { Toasts } from "./ui/toasts.js";
 
@@ -68,7 +69,7 @@ export function App() {
         <div class="stage"><${Workspace} key=${boardSlug.value} boards=${boards.data?.boards ?? []} /></div>
       `
     }
-    <${Toasts} Remedies=${Remedies} />
+    <${Toasts} Remedies=${Remedies}><${JobToasts} /><//>
     <${ConfirmDialog} />
     <${ShortcutHelp} />
   `;

@@ -9,6 +9,7 @@ import { automation } from "./state.js";
 import { StopButtons } from "./stopping.js";
 import { confirm } from "./ui/confirm.js";
 import { Button, Icon } from "./ui/controls.js";
+import { RunningJobs } from "./ui/job.js";
 
 // No board can have this name.
 const NEW_BOARD = "+";
@@ -27,6 +28,7 @@ export function Header({ boards, needs }) {
       </nav>
       <span class="grow" />
       <${Connection} />
+      <${RunningJobs} />
       ${
         automation.value &&
         html`

@@ -13,6 +13,8 @@ export function refresh() {
   for (const listener of listeners) listener();
 }
 
+export const onRefresh = (listener) => listeners.add(listener);
+
 export function stayCurrent() {
   const attempt = signal(0);
   effect(() => {

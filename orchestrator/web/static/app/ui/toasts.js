@@ -1,45 +1,60 @@
-import { html, icons, signal } from "../../vendor/ui.js";
+import { effect, html, icons, signal } from "../../vendor/ui.js";
+import { lastWritten } from "../api.js";
 import { capital } from "../format.js";
+import { connected } from "../live.js";
 import { linkProps, route } from "../route.js";
 import { Button, Icon } from "./controls.js";
 
 const SHOWN_MS = 6000;
 const UNDO_MS = 20_000;
 const MOST = 4;
+const IN_DOUBT = "The server is back, and the page is current. Look whether your last change was made.";
 const toasts = signal([]);
 
-const dismiss = (gone) => (toasts.value = toasts.value.filter((one) => one !== gone));
+const remove = (isGone) => void (toasts.value = toasts.peek().filter((one) => !isGone(one)));
+const dismiss = (gone) => remove((one) => one === gone);
 
-// A failure stays until it is dismissed. `task` is a card to link to, and `undo` takes back what was done.
-export function toast(text, { failed = false, task, undo, remedies } = {}) {
-  const added = { text, failed, task, undo, remedies };
-  toasts.value = [...toasts.value.filter((one) => one.text !== text), added].slice(-MOST);
+// `task` is a card to link to, and `undo` takes back what was done.
+// A failure stays until it is dismissed, or until a write succeeds on what it is `about`.
+export function toast(text, { failed = false, task, undo, remedies, about = [task], isCutOff } = {}) {
+  const added = { text, failed, task, undo, remedies, about, isCutOff };
+  toasts.value = [...toasts.peek().filter((one) => one.text !== text), added].slice(-MOST);
   if (!failed) setTimeout(() => dismiss(added), undo ? UNDO_MS : SHOWN_MS);
 }
 
-export const toastProblem = ({ plain, remedies }) => toast(capital(plain), { failed: true, remedies });
-export const toastError = (error) => toastProblem(error.answer?.plain ? error.answer : { plain: error.message });
+export const toastProblem = ({ plain, remedies }, about) => toast(capital(plain), { failed: true, remedies, about });
 
-// `Remedies` is passed in, since its buttons make toasts of their own.
-export function Toasts({ Remedies }) {
+export function toastError({ answer, message, about, isCutOff }) {
+  if (answer?.plain) toastProblem(answer, about);
+  else toast(message, { failed: true, about, isCutOff });
+}
+
+effect(() => {
+  const written = lastWritten.value;
+  remove((one) => one.failed && one.about.some((subject) => written.includes(subject)));
+});
+
+// Once the server is back, a read needs no more words. A write is still in doubt.
+effect(() => {
+  if (!connected.value) return;
+  const inDoubt = toasts.peek().find((one) => one.isCutOff && one.about[0]);
+  remove((one) => one.isCutOff);
+  if (inDoubt) toast(IN_DOUBT, { failed: true, about: inDoubt.about });
+});
+
+// `Remedies` is passed in, since its buttons make toasts of their own. `children` are more toasts.
+export function Toasts({ Remedies, children }) {
   return html`
     <aside class="toasts" aria-label="Messages" aria-live="polite">
+      ${children}
       ${toasts.value.map(
         (one) => html`
-          <div class="toast" key=${one.text}>
-            <span class=${one.failed ? "danger-text" : "success-text"}>
-              <${Icon} of=${one.failed ? icons.CircleAlert : icons.CircleCheck} size=${16} />
-            </span>
-            <span class="grow wrap">
-              ${one.text}
-              ${
-                one.task &&
-                one.task !== route.value.task &&
-                html`
-                  <a ...${linkProps({ task: one.task })}>Open</a>
-                `
-              }
-            </span>
+          <${Toast}
+            key=${one.text}
+            ...${one}
+            link=${one.task && one.task !== route.value.task && { task: one.task }}
+            onDismiss=${() => dismiss(one)}
+          >
             <${Remedies} remedies=${one.remedies} onUse=${() => dismiss(one)} />
             ${
               one.undo &&
@@ -47,10 +62,30 @@ export function Toasts({ Remedies }) {
                 <${Button} icon=${icons.Undo2} onClick=${async () => (await one.undo()) && dismiss(one)}>Undo<//>
               `
             }
-            <${Button} quiet icon=${icons.X} label="Dismiss" onClick=${() => dismiss(one)} />
-          </div>
+          <//>
         `,
       )}
     </aside>
+  `;
+}
+
+export function Toast({ text, failed, link, onDismiss, children }) {
+  return html`
+    <div class="toast">
+      <span class=${failed ? "danger-text" : "success-text"}>
+        <${Icon} of=${failed ? icons.CircleAlert : icons.CircleCheck} size=${16} />
+      </span>
+      <span class="grow wrap">
+        ${text}
+        ${
+          link &&
+          html`
+            <a ...${linkProps(link)}>Open</a>
+          `
+        }
+      </span>
+      ${children}
+      <${Button} quiet icon=${icons.X} label="Dismiss" onClick=${onDismiss} />
+    </div>
   `;
 }

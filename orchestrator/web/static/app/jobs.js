@@ -1,0 +1,96 @@
+// Long work, such as a merge or a plan. The server does it, and the page only shows what the server says of it.
+import { computed, effect, signal } from "../vendor/ui.js";
+import { request, signedOut } from "./api.js";
+import { onRefresh, refresh } from "./live.js";
+import { boardSlug } from "./route.js";
+import { toastError } from "./ui/toasts.js";
+
+const POLL_MS = 500;
+
+// Those of the board on screen, and of any other on which this page has seen one. Each has its `board`.
+const known = signal([]);
+// Those that this page has seen running.
+export const watched = new Set();
+
+export const jobs = computed(() => known.value.filter((job) => !job.is_outdated));
+
+const subjectOf = (job) => job.task_id ?? job.kind;
+const runs = (job) => job?.state === "running";
+
+// `subject` is a card's id, or the kind of a job that is for no single card.
+export const jobOf = (subject) => jobs.value.find((job) => job.board === boardSlug.value && subjectOf(job) === subject);
+export const isRunning = (subject) => runs(jobOf(subject));
+
+// Returns the job, or null after showing why there is none.
+export async function startJob(path, body = {}, params = {}) {
+  const board = boardSlug.peek();
+  const started = await change("POST", path, { body, params, headers: { Prefer: "respond-async" } });
+  if (!started) return null;
+  const job = { ...started, board };
+  starts++;
+  show((old) => old.board === board && subjectOf(old) === subjectOf(job), [job]);
+  load();
+  return job;
+}
+
+export const cancelJob = ({ id, board }) => change("POST", `/jobs/${id}/cancel`, { params: { board } });
+export const dismissJob = ({ id, board }) => change("DELETE", `/jobs/${id}`, { params: { board } });
+
+// The job as it has ended. One that another page has dismissed meanwhile has no state.
+export function ended({ id }) {
+  return new Promise((resolve) => {
+    const stop = effect(() => {
+      const job = known.value.find((one) => one.id === id);
+      if (runs(job)) return;
+      queueMicrotask(() => stop());
+      resolve(job ?? { id });
+    });
+  });
+}
+
+async function change(method, path, options) {
+  try {
+    return await request(method, path, options);
+  } catch (error) {
+    toastError(error);
+    return null;
+  } finally {
+    refresh();
+  }
+}
+
+function show(isReplaced, newer) {
+  const before = known.peek();
+  const after = [...before.filter((job) => !isReplaced(job)), ...newer];
+  for (const job of newer.filter(runs)) watched.add(job.id);
+  if (JSON.stringify(after) !== JSON.stringify(before)) known.value = after;
+}
+
+let [isLoading, isWanted, starts] = [false, false, 0];
+
+// Progress is no write to the board, so it is asked for while anything runs.
+async function load() {
+  isWanted = true;
+  if (isLoading) return;
+  isLoading = true;
+  while ((isWanted || known.peek().some(runs)) && !signedOut.peek()) {
+    isWanted = false;
+    const others = known.peek().filter((job) => runs(job) || job.state === "failed");
+    for (const board of new Set([boardSlug.peek(), ...others.map((job) => job.board)])) await loadBoard(board);
+    await new Promise((later) => setTimeout(later, POLL_MS));
+  }
+  isLoading = false;
+}
+
+async function loadBoard(board) {
+  const startsBefore = starts;
+  const listed = board && (await request("GET", "/jobs", { params: { board } }).catch(() => null));
+  // A list that was asked for before a job started would take that job off the screen.
+  if (listed && starts === startsBefore)
+    show(
+      (job) => job.board === board,
+      listed.map((job) => ({ ...job, board })),
+    );
+}
+
+onRefresh(() => document.hidden || load());
