@@ -1,7 +1,7 @@
 """Giving the board an idea or a document to plan. For an edited document, only the change is planned."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from orchestrator import config, limits
@@ -14,6 +14,7 @@ from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import why_not_running
 from orchestrator.domain.problem import Conflict, Remedy, UsageError
+from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Task
 from orchestrator.operations import tasks
 from orchestrator.operations.permissions import changing, require_own_name
@@ -34,7 +35,7 @@ _OPTIONS = """assignee parents priority workspace branch max_runtime_seconds max
 _MOST_TOLD = 20_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Given:
     """How a document was given, beyond the card that it would make."""
 
@@ -48,7 +49,7 @@ class Given:
     against: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Submitted(tasks.Changed):
     """The card that has an idea or a document, which for an edited document may be an earlier one."""
 
