@@ -1,4 +1,4 @@
-"""A night's work, from eight issues to merged pull requests, as docs/overnight.md promises it.
+"""A night's work, from eight issues to merged pull requests, as docs/how-to/github.md promises it.
 
 The real gh and the real Claude Code run against GitHub on loopback and a scripted model. The test plays GitHub's people
 and its CI. It knows Triago only by its commands, and judges by what GitHub, git and the model have seen.

@@ -1,4 +1,4 @@
-"""Which of a repository's files are tests. This is told by the path alone, and docs/results.md states the patterns."""
+"""Which of a repository's files are tests. The path alone tells that, as docs/reference/patterns.md says."""
 
 import re
 

@@ -1,7 +1,7 @@
 """Finds the cards that resemble a card, and learns from them its likely duplicates and tags.
 
 The full-text index gives candidates. They are ranked by the cosine of their weighted words (TF-IDF) and, if there is an
-encoder, of their meaning. docs/search.md gives the method's figures.
+encoder, of their meaning. docs/measurements.md gives the method's figures.
 
 Answers are current with what is committed. A caller does nothing for that, and may pass a store that only reads. The
 first answer on a large board builds its index, so do not ask inside a write transaction. Keep one store open for many

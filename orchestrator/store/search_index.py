@@ -1,7 +1,7 @@
 """The full-text index of one board: the words that it holds, how it follows the board, and its queries.
 
 The index is derived data. It is brought up to date before it is asked, so writing a card costs nothing here. Cards are
-known by their number, which is `tasks.rowid`. docs/search.md says where the index is kept.
+known by their number, which is `tasks.rowid`.
 """
 
 import json

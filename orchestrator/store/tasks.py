@@ -56,7 +56,7 @@ class TaskFilter:
     tenant: str | None = None
     tags: Sequence[str] = ()
     include_archived: bool = False
-    # Words, "phrases" and #tags that a task must all have. docs/search.md gives the rules.
+    # Words, "phrases" and #tags that a task must all have. docs/how-to/board.md gives the rules.
     search: str = ""
     sort: str = "priority"
     limit: int | None = None

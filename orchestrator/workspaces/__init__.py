@@ -1,4 +1,4 @@
 """Where tasks work: scratch folders and git worktrees, and how work gets from a worktree onto its branch.
 
-docs/git.md states the rules that this package keeps. docs/architecture.md says which module does what.
+docs/concepts/git.md states the rules that this package keeps.
 """
