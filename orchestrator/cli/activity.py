@@ -31,8 +31,8 @@ _MAX_CARDS_LISTED = 20
 def register(verbs: Verbs) -> None:
     tail = verbs.add_for_task("tail", _tail, "print a task's events, and go on as more come")
     watch = verbs.add("watch", _watch, "print the whole board's events as they come")
-    watch.add_argument("--assignee", metavar="PROFILE", type=str.lower)
-    watch.add_argument("--tenant", metavar="NAME")
+    watch.add_argument("--assignee", metavar="PROFILE", type=str.lower, help="only this profile's tasks")
+    watch.add_argument("--tenant", metavar="NAME", help="only this tenant's tasks")
     watch.add_argument("--kinds", metavar="KIND,...", default="", help="such as completed,blocked,gave_up")
     for parser in (tail, watch):
         parser.add_argument("--interval", metavar="SECONDS", type=_interval, default=0.25, help="between looks")
@@ -45,7 +45,7 @@ def register(verbs: Verbs) -> None:
 
     cost = verbs.add("cost", _cost, "add up what Triago's model calls and your agents' runs have cost")
     cost.add_argument("--days", metavar="N", type=at_least(1), help="only the last N days")
-    cost.add_argument("--all-boards", action="store_true")
+    cost.add_argument("--all-boards", action="store_true", help="cover every board")
     calls = verbs.add("calls", _calls, "list the requests made to models, failed ones too")
     # The argument may be a profile's name, which takes precedence over a prefix of a task's id.
     calls.set_defaults(expands_ids=False)

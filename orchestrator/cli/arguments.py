@@ -229,7 +229,7 @@ def add_report_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_card_flags(parser: argparse.ArgumentParser) -> None:
     add_body_flags(parser)
-    parser.add_argument("--assignee", metavar="PROFILE")
+    parser.add_argument("--assignee", metavar="PROFILE", help="the profile that does it")
     parser.add_argument("--parent", metavar="ID", action="append", default=[], help="wait for this task (repeatable)")
     parser.add_argument("--tenant", metavar="NAME", help="a namespace for the task")
     parser.add_argument("--priority", metavar="N", type=int, help="higher goes first (default: 0)")
@@ -265,11 +265,11 @@ def add_workflow_flags(parser: argparse.ArgumentParser, meaning: str) -> None:
 def add_filter_flags(parser: argparse.ArgumentParser, *, with_status: bool = True) -> None:
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--mine", action="store_true", help="those of the acting profile")
-    whose.add_argument("--assignee", metavar="PROFILE", type=str.lower)
+    whose.add_argument("--assignee", metavar="PROFILE", type=str.lower, help="only this profile's tasks")
     parser.set_defaults(status=None)
     if with_status:
         parser.add_argument("--status", type=str.lower, choices=[status.value for status in Status])
-    parser.add_argument("--tenant", metavar="NAME")
+    parser.add_argument("--tenant", metavar="NAME", help="only this tenant's tasks")
     parser.add_argument("--tag", action="append", default=[], help="only with this tag (repeatable)")
     parser.add_argument("--search", metavar="WORDS", default="", help="only with all these in the title, body or tags")
     add_workflow_flags(parser, "only with this value")

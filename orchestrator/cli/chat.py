@@ -33,8 +33,8 @@ def register(verbs: Verbs) -> None:
         parser.add_argument(
             "--chat-id", required=True, help="the chat's id, or a webhook's or Apprise's URL; - reads standard input"
         )
-        parser.add_argument("--thread-id")
-    start.add_argument("--user-id")
+        parser.add_argument("--thread-id", help="a thread or topic in that chat")
+    start.add_argument("--user-id", help="the subscriber's id on that platform")
     start.add_argument("--notifier-profile", metavar="PROFILE", help="whose bot sends it (default: the active profile)")
 
     slash = verbs.add("slash", _slash, "answer a chat's /kanban message, for a bot to send back")

@@ -55,9 +55,9 @@ def register(verbs: Verbs) -> None:
 
     dispatch = verbs.add("dispatch", _dispatch, "run one tick on the current board: supervise, start work, decompose")
     dispatch.add_argument("--dry-run", action="store_true", help="say what it would do, and do nothing")
-    dispatch.add_argument("--all-boards", action="store_true")
+    dispatch.add_argument("--all-boards", action="store_true", help="cover every board")
     daemon = verbs.add("daemon", _daemon, "keep dispatching, on every board unless --board names one", json=False)
-    daemon.add_argument("--pidfile", metavar="PATH", type=Path)
+    daemon.add_argument("--pidfile", metavar="PATH", type=Path, help="keep the daemon's pid in this file while it runs")
     daemon.add_argument("-v", "--verbose", action="store_true", help="also print promotions and guarded tasks")
     # Accepted and ignored. Hermes's daemon requires --force, so its users' service files pass it.
     daemon.add_argument("--force", action="store_true", help=argparse.SUPPRESS)

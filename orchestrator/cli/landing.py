@@ -55,7 +55,7 @@ _NARROWEST_TEXT = 30
 def register_results(verbs: Verbs) -> None:
     status = verbs.add("status", _status, "report what needs you, what runs, what finished and its cost")
     status.add_argument("--since", metavar="TIME", type=_moment, help="12h, 3d, or a date such as 2026-03-01 (24h)")
-    status.add_argument("--all-boards", action="store_true")
+    status.add_argument("--all-boards", action="store_true", help="cover every board")
     status.add_argument("--full", action="store_true", help="every line, whole, and not only one screen")
     diff = verbs.add_for_task("diff", _diff, "show what a task or a whole plan changed in its repository")
     diff.add_argument("--stat", action="store_true", help="only the files, with their counts of lines")

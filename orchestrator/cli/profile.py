@@ -32,8 +32,12 @@ def register(verbs: Verbs) -> None:
     add_lane_flags(change)
     _add_rights_flags(change)
     routing = change.add_mutually_exclusive_group()
-    routing.add_argument("--routable", dest="routable", action="store_const", const=True)
-    routing.add_argument("--not-routable", dest="routable", action="store_const", const=False)
+    routing.add_argument(
+        "--routable", dest="routable", action="store_const", const=True, help="let the planner choose it"
+    )
+    routing.add_argument(
+        "--not-routable", dest="routable", action="store_const", const=False, help="keep it out of plans"
+    )
 
     describe = group.add("describe", _describe, "print or write the description that routing goes by")
     which = describe.add_mutually_exclusive_group(required=True)

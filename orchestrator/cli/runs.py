@@ -40,7 +40,7 @@ def register(verbs: Verbs) -> None:
 
     heartbeat = verbs.add("heartbeat", _heartbeat, "show that a run is alive, and extend its claim")
     heartbeat.add_argument("id", metavar="ID", nargs="?", help=_OWN_ID_HELP)
-    heartbeat.add_argument("--note", metavar="TEXT")
+    heartbeat.add_argument("--note", metavar="TEXT", help="what the worker is doing")
 
     complete = verbs.add("complete", _complete, "mark tasks done")
     complete.add_argument("ids", metavar="ID", nargs="*", help=_OWN_ID_HELP)
@@ -80,7 +80,7 @@ def register(verbs: Verbs) -> None:
     reassign.add_argument("profile", help="a profile's name, or none")
     reassign.add_argument("--reclaim", action="store_true", help="stop its worker first, if it is running")
     for parser in (reclaim, reassign):
-        parser.add_argument("--reason", metavar="TEXT", default="")
+        parser.add_argument("--reason", metavar="TEXT", default="", help="why the run is ended")
 
     archive = verbs.add("archive", _archive, "put tasks away, with their unfinished subtasks, and stop their workers")
     archive.add_argument("ids", metavar="ID", nargs="+")

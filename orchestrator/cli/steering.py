@@ -51,7 +51,7 @@ def register(verbs: Verbs) -> None:
     )
     replan.add_argument("feedback", nargs="?", help="what you want changed")
     for parser in (revise, replan):
-        parser.add_argument("--author", metavar="NAME")
+        parser.add_argument("--author", metavar="NAME", help="recorded on what is written")
         add_model_flag(parser)
     undo.add_argument("ids", metavar="ID", nargs="+")
     undo.add_argument("--force", action="store_true", help="although work has started, or the text was edited since")

@@ -43,26 +43,26 @@ def register(verbs: Verbs) -> None:
     create.add_argument("--part-of", metavar="ROOT", help="make it a subtask of this task, which then waits for it")
     add_card_flags(create)
     add_worker_model_flag(create, "--model", "subtasks inherit it")
-    create.add_argument("--created-by", metavar="NAME")
+    create.add_argument("--created-by", metavar="NAME", help="recorded as its author")
 
     comment = verbs.add_for_task("comment", _comment, "comment on a task")
     comment.add_argument("text", nargs="*", help="- reads standard input")
     comment.add_argument("--file", "--body-file", metavar="PATH", help="read the comment from a file")
-    comment.add_argument("--author", metavar="NAME")
+    comment.add_argument("--author", metavar="NAME", help="recorded as its author")
 
     assign = verbs.add_for_task("assign", _assign, "give a task to a profile")
     assign.add_argument("profile", help="a profile's name, or none")
 
     for name, handler, summary in (("link", _link, "make CHILD wait for PARENT"), ("unlink", _unlink, "undo a link")):
         parser = verbs.add(name, handler, summary)
-        parser.add_argument("parent", metavar="PARENT")
-        parser.add_argument("id", metavar="CHILD")
+        parser.add_argument("parent", metavar="PARENT", help="the prerequisite")
+        parser.add_argument("id", metavar="CHILD", help="the task that waits")
 
     edit = verbs.add("edit", _edit, "change tasks' text, priority, tags, workspace, status or recorded result")
     edit.add_argument("ids", metavar="ID", nargs="+")
-    edit.add_argument("--title")
+    edit.add_argument("--title", help="the new title")
     add_body_flags(edit)
-    edit.add_argument("--priority", metavar="N", type=int)
+    edit.add_argument("--priority", metavar="N", type=int, help="higher goes first")
     edit.add_argument("--tag", action="append", default=[], help="add a tag (repeatable)")
     edit.add_argument("--untag", metavar="TAG", action="append", default=[], help="remove a tag (repeatable)")
     edit.add_argument("--status", choices=["triage", "ready"], help="ready skips triage, or reopens a closed task")

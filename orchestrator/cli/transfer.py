@@ -45,7 +45,7 @@ def register(verbs: Verbs) -> None:
     take.add_argument("--format", type=str.lower, choices=["json", "csv"], help="by default json, or csv for FILE.csv")
 
     migrate = verbs.add("migrate", _migrate, "move a SQLite board to the server in TRIAGO_DATABASE_URL")
-    migrate.add_argument("--all-boards", action="store_true")
+    migrate.add_argument("--all-boards", action="store_true", help="cover every board")
     backup = verbs.add("backup", _backup, "take a consistent copy of a SQLite board, even while it is in use")
     backup.add_argument("file", metavar="FILE", nargs="?", help="by default, a new one in the home's triago/backups")
 
