@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from textwrap import shorten
+from typing import TYPE_CHECKING
 
 from decomposer.assess import Case, Opinion, SimilarCard, assess
 from orchestrator.backlog.assessment import (
@@ -35,17 +36,20 @@ from orchestrator.domain.investigation import Finding
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Author, Role, Status, Task
-from orchestrator.llm.connection import Connection, map_concurrently
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Failure, Progress
 from orchestrator.planning import attempts
 from orchestrator.planning.askers import Asker, Automation
 from orchestrator.planning.context import Excerpts
-from orchestrator.search.cards import likely_tags, related_cards
+from orchestrator.search.cards import Comparer
+from orchestrator.search.tags import Tagger
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for
 from prompts.model import Similarity
 from prompts.outsiders import DERIVED
+
+if TYPE_CHECKING:
+    from orchestrator.llm.connection import Connection
 
 _PRECEDENTS = 5
 _MOST_MENTIONED = 10
@@ -67,11 +71,17 @@ class Evidence:
     stated: Assessment
     # What follows from its words, and from the cards that resemble it. A model's opinion outranks it.
     inferred: Assessment
+    # The cards that it names or resembles, each with whether it may be called a duplicate of that one.
+    near: Sequence[tuple[Task, bool]]
+
+
+@dataclass(frozen=True)
+class Question(Evidence):
     # The card as a model is shown it.
     case: Case
 
 
-def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
+def gather(store: Store, task: Task, comparer: Comparer, tagger: Tagger) -> Evidence:
     basis = basis_of(store, task)
     card = read_card(store, task)
     texts, tags = [f"{card.title}.\n{card.body}", *comments_on(store, task)], store.tasks.tags(task.id)
@@ -82,10 +92,10 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
     def stated_as(relation: str) -> list[str]:
         return [named[written].id for how, written in said if how == relation and written in named]
 
-    related = related_cards(store, task, similarity=similarity, limit=_PRECEDENTS)
+    related = comparer.related(task, _PRECEDENTS)
     near = {other.id: other for other in [*named.values(), *(one.task for one in related)]}
     originals = _possible_originals(store, task, near.values(), stated_as(DUPLICATES))
-    likely = list(filter(is_topic, likely_tags(store, task, similarity=similarity)))
+    likely = list(filter(is_topic, tagger.likely_tags(task)))
     inferred = replace(_as_investigated(store, task), tags=likely)
     claims = [(other, "It is said to be a duplicate of") for other in stated_as(DUPLICATES)]
     claims += [(one.task.id, "Its words are much like those of") for one in related if one.likely_duplicate]
@@ -99,9 +109,14 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
         stated = replace(stated, verdict=Verdict.DUPLICATE, duplicate_of=inferred.duplicate_of, reason=reason)
     elif label:
         stated = replace(stated, verdict=Verdict.DECLINE, reason=f"It has the tag {label}.")
-    precedents = tuple(_precedent(store, other, other.id in originals) for other in near.values())
-    case = Case(task.id, card, _settings(store, task), task.priority, precedents, _commenters(store, task))
-    return Evidence(task, basis, stated, inferred, case)
+    return Evidence(task, basis, stated, inferred, [(other, other.id in originals) for other in near.values()])
+
+
+def _question(store: Store, evidence: Evidence) -> Question:
+    task, precedents = evidence.task, tuple(_precedent(store, *near) for near in evidence.near)
+    settings, commenters = _settings(store, task), _commenters(store, task)
+    case = Case(task.id, read_card(store, task), settings, task.priority, precedents, commenters)
+    return Question(**vars(evidence), case=case)
 
 
 def _as_investigated(store: Store, task: Task) -> Assessment:
@@ -187,6 +202,8 @@ def _settings(store: Store, task: Task) -> str:
     return "; ".join(f"{name}: {value}" for name, value in values.items() if value)
 
 
+# A commit waits for the disk, and other writers wait for its transaction.
+_CARDS_IN_A_COMMIT = 50
 _CARDS_IN_A_REQUEST = 8
 _CHARACTERS_IN_A_REQUEST = 24_000
 _TAGS_OFFERED = 100
@@ -203,7 +220,7 @@ class Assessor:
 
     board: Board
     settings: KanbanSettings
-    connection: Connection | None
+    connection: "Connection | None"
     similarity: Similarity | None
     progress: Progress
     author: str
@@ -220,12 +237,22 @@ class Assessor:
     def run(self, tasks: Sequence[Task]) -> None:
         unasked = []
         with self.board.write() as store:
-            for number, task in enumerate(tasks, 1):
-                self.progress.update(f"comparing card {number:,} of {len(tasks):,} with the board")
-                if card := self._assess_freely(store, task):
-                    unasked.append(card)
+            comparer = Comparer(store, self.similarity)
+            evidence = partial(gather, store, comparer=comparer, tagger=Tagger(comparer))
+            for start in range(0, len(tasks), _CARDS_IN_A_COMMIT):
+                writes: list[Callable[[], None]] = []
+                for number, task in enumerate(tasks[start : start + _CARDS_IN_A_COMMIT], start + 1):
+                    self.progress.update(f"comparing card {number:,} of {len(tasks):,} with the board")
+                    if card := self._assess_freely(store, task, evidence, writes):
+                        unasked.append(card)
+                with store.transaction():
+                    for write in writes:
+                        write()
         if not (self.connection and unasked):
             return
+        # It imports the providers' SDKs, which triage with no model has no use for.
+        from orchestrator.llm.connection import map_concurrently
+
         batches = list(_batches(unasked, 1 if self.connection.endpoint.small else _CARDS_IN_A_REQUEST))
         label = self.connection.endpoint.label
         if len(batches) > 1:
@@ -234,11 +261,13 @@ class Assessor:
         list(map_concurrently(self.connection, assess_batch, batches))
         self._asker(self.connection).note_calls(self.calls)
 
-    def _asker(self, connection: Connection) -> Asker:
+    def _asker(self, connection: "Connection") -> Asker:
         return (Automation if self.automatic else Asker)(self.board, self.settings, connection.endpoint)
 
-    def _assess_freely(self, store: Store, task: Task) -> Evidence | None:
-        """Store what can be said at no cost. Returns the card if a model's opinion of it is still wanted."""
+    def _assess_freely(
+        self, store: Store, task: Task, evidence: Callable[[Task], Evidence], writes: list[Callable[[], None]]
+    ) -> Question | None:
+        """Add to `writes` what can be said at no cost. Returns the card if a model's opinion of it is still wanted."""
         last = store.assessments.latest(task.id)
         changed = changes_since(store, task, last) if last else {"words"}
         is_decided = last and last.state != AssessmentState.SUGGESTED and changed <= {"original"}
@@ -247,15 +276,21 @@ class Assessor:
         wants_opinion = self.connection and (self.fresh or not (current and current.model))
         if is_decided and not (self.fresh or wants_opinion):
             return None
-        card = gather(store, task, self.similarity)
+        card = evidence(task)
         if self.fresh or not is_decided:
             paid = Assessment.of(current) if current else Assessment()
             opinion = Opinion.model_validate(paid.opinion) if paid.opinion else None
             model, lacks_opinion = current.model if current else None, bool(wants_opinion and not opinion)
-            self._store(store, card, opinion, model, paid.by_small_model, lacks_opinion)
-        return card if wants_opinion else None
 
-    def _assess_batch(self, connection: Connection, excerpts: Excerpts, cards: list[Evidence]) -> None:
+            def write() -> None:
+                # Meanwhile a person may have decided on the card, or another command have paid for it.
+                if store.assessments.latest(task.id) == last:
+                    self._store(store, card, opinion, model, paid.by_small_model, lacks_opinion)
+
+            writes.append(write)
+        return _question(store, card) if wants_opinion else None
+
+    def _assess_batch(self, connection: "Connection", excerpts: Excerpts, cards: list[Question]) -> None:
         with self.board.write() as store, ExitStack() as releases:
             if not self._hopeless:
                 room = _CODE_CHARACTERS_IF_SMALL if connection.endpoint.small else _CODE_CHARACTERS
@@ -287,7 +322,7 @@ class Assessor:
         last = store.assessments.latest(card.task.id)
         return bool(last and last.model and last.basis == card.basis and not self.fresh)
 
-    def _ask(self, connection: Connection, store: Store, cards: list[Evidence], renew: Callable[[], None]) -> None:
+    def _ask(self, connection: "Connection", store: Store, cards: list[Question], renew: Callable[[], None]) -> None:
         task_id = None if cards[1:] else cards[0].task.id
         guard = partial(self._asker(connection).check_calls, store)
         ledger = Ledger(store, "triage", task_id, guard=guard, automatic=self.automatic, renew=renew)
@@ -332,9 +367,9 @@ class Assessor:
             record_assessment(store, task, found, card.basis, model, self.author)
 
 
-def _batches(cards: Sequence[Evidence], most: int) -> Iterator[list[Evidence]]:
+def _batches(cards: Sequence[Question], most: int) -> Iterator[list[Question]]:
     """A long card gets a request to itself, since no card is cut."""
-    batch: list[Evidence] = []
+    batch: list[Question] = []
     for card in _related_together(cards):
         characters = sum(len(one.case.card.all_words) for one in [*batch, card])
         if batch and (len(batch) == most or characters > _CHARACTERS_IN_A_REQUEST):
@@ -344,7 +379,7 @@ def _batches(cards: Sequence[Evidence], most: int) -> Iterator[list[Evidence]]:
     yield batch
 
 
-def _related_together(cards: Sequence[Evidence]) -> Iterator[Evidence]:
+def _related_together(cards: Sequence[Question]) -> Iterator[Question]:
     """Each card is followed by its near cards. In one request, they need not be described a second time."""
     left = {card.task.id: card for card in cards}
     for card in cards:

@@ -25,8 +25,9 @@ from orchestrator.domain.task import Task
 from orchestrator.evaluation.cases import CardLine, Identified, read_lines
 from orchestrator.home import Home
 from orchestrator.planning.context import with_repository
-from orchestrator.search.cards import likely_tags, related_cards
+from orchestrator.search.cards import Comparer
 from orchestrator.search.code import relevant_files
+from orchestrator.search.tags import Tagger
 from orchestrator.secrecy.gate import SHAPES_ONLY
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
@@ -63,8 +64,9 @@ def duplicates_report(
                 known[tasks[other].id].add(tasks[case.id].id)
         asked = list(tasks.values())[:limit]
         in_five, flagged, rightly, wrongly = [], [], [], []
+        comparer = Comparer(store, similarity)
         for done, task in enumerate(asked, 1):
-            found = related_cards(store, task, similarity=similarity)
+            found = comparer.related(task)
             named = {one.task.id for one in found if one.likely_duplicate}
             if duplicates := known.get(task.id):
                 in_five.append(any(one.task.id in duplicates for one in found[:5]))
@@ -97,8 +99,9 @@ def labels_report(path: Path, limit: int | None, similarity: Similarity | None, 
             for fold in range(_FOLDS):
                 hidden = [(task, store.tasks.tags(task.id)) for task in tasks[fold::_FOLDS]]
                 _retag(store, store.tasks.remove_tags, hidden)
+                tagger = Tagger(Comparer(store, similarity))
                 for task, tags in hidden:
-                    answers.append((likely_tags(store, task, similarity=similarity), tags))
+                    answers.append((tagger.likely_tags(task), tags))
                     on_count(len(answers), len(lines))
                 _retag(store, store.tasks.add_tags, hidden)
     return {

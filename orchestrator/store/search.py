@@ -74,12 +74,13 @@ class Search:
         """In how many cards each stem is."""
         return self._ask(lambda index: index.frequencies(stems))
 
-    def sharing(self, weights: Mapping[str, float], limit: int) -> list[CardText]:
-        """The cards that have the most of these stems, by weight. The cost grows with the stems' frequencies."""
-        return self._numbered(self._ask(lambda index: index.sharing(weights, limit)))
+    def postings(self, stems: Collection[str]) -> tuple[dict[str, list[int]], dict[int, int]]:
+        """The numbers of the cards that have each stem, and how many different words each of those cards has."""
+        return self._ask(lambda index: index.postings(stems))
 
-    def with_all(self, stems: Collection[str], limit: int) -> list[CardText]:
-        return self._numbered(self._ask(lambda index: index.with_all(stems, limit)))
+    def with_all(self, stems: Collection[str], limit: int) -> list[int]:
+        """The numbers of the shortest cards that have all these stems."""
+        return self._ask(lambda index: index.with_all(stems, limit))
 
     def number_of(self, task_id: str) -> int:
         """A card that is not on the board yet counts as the next."""
@@ -94,7 +95,7 @@ class Search:
         if self._db.value("SELECT 1 FROM triago_tags LIMIT 1 OFFSET ?", [10 * limit]):
             # With so many tags, going back from the newest card ends sooner than sorting all the tagged ones.
             sql = f"SELECT t.rowid FROM tasks t WHERE {_IS_TAGGED} ORDER BY t.rowid DESC LIMIT ?"
-        return self._numbered(self._db.column(sql, [limit]))
+        return self.numbered(self._db.column(sql, [limit]))
 
     def oldest_untagged(self, limit: int) -> list[CardText]:
         return self._texts(f"WHERE NOT {_IS_TAGGED} ORDER BY t.rowid LIMIT ?", [limit])
@@ -114,7 +115,7 @@ class Search:
             self._seen = None
             self._ask(lambda index: index.catch_up(thorough=True))
 
-    def _numbered(self, numbers: Sequence[int]) -> list[CardText]:
+    def numbered(self, numbers: Sequence[int]) -> list[CardText]:
         return [card for batch in batches(numbers) for card in self._texts(f"WHERE t.rowid IN ({marks(batch)})", batch)]
 
     def _texts(self, clauses: str, values: Sequence[Any]) -> list[CardText]:

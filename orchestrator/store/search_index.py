@@ -164,7 +164,6 @@ class Index(ABC):
         self.cards = 0
         # Answers that hold until a card changes.
         self._matches: dict[str, list[int]] = {}
-        self._frequencies: dict[str, int] = {}
 
     @abstractmethod
     def board(self) -> AbstractContextManager[Database]:
@@ -209,7 +208,7 @@ class Index(ABC):
                 now = replace(now, compared_at=board.now() if now.cards > _ALWAYS_COMPARED else 0)
             if now != before:
                 self.db.upsert("triago_search_position", "id", id=1, position=json.dumps(asdict(now)))
-        self.cards, self._matches, self._frequencies = now.cards, {}, {}
+        self.cards, self._matches = now.cards, {}
 
     def _update(self, board: Database, numbers: Sequence[int]) -> int:
         """Index those of these cards that have changed, and forget those that are gone. Returns the growth in cards."""
@@ -259,9 +258,8 @@ class Index(ABC):
                 in_order = " AND ".join([f"{self.position_of}(text, ?) > 0"] * len(query.phrases))
                 sql = f"SELECT rowid AS card FROM triago_search WHERE rowid IN ({sql}) AND {in_order}"
             values = [*(value for _, values in selects for value in values), *query.phrases]
-            # One long value is read many times faster than a row for each card.
             joined = self._rows(f"SELECT STRING_AGG(CAST(card AS TEXT), ',') FROM ({sql}) cards", values)[0][0]
-            self._matches[key] = list(set(json.loads(f"[{joined or ''}]")))
+            self._matches[key] = list(set(_numbers(joined)))
         return self._matches[key]
 
     def _selects(self, query: Query) -> Iterator[tuple[str, list[str]]]:
@@ -280,18 +278,24 @@ class Index(ABC):
 
     def frequencies(self, stems: Collection[str]) -> dict[str, int]:
         """In how many cards each stem is. A card counts once for each form of it."""
-        for batch in batches([one for one in stems if one not in self._frequencies]):
+        found = dict.fromkeys(stems, 0)
+        for batch in batches(list(stems)):
             sql = f"SELECT stem, SUM(cards) FROM triago_search_words WHERE stem IN ({marks(batch)}) GROUP BY stem"
-            self._frequencies |= dict.fromkeys(batch, 0) | {one: int(cards) for one, cards in self._rows(sql, batch)}
-        return {one: min(self._frequencies[one], self.cards) for one in stems}
+            found |= {one: min(int(cards), self.cards) for one, cards in self._rows(sql, batch)}
+        return found
 
-    def sharing(self, weights: Mapping[str, float], limit: int) -> list[int]:
-        """The cards whose stems weigh most, allowing for their length. The cost grows with the stems' frequencies."""
-        queries = {self.query([forms]): weights[one] for one, forms in self._forms(weights).items()}
-        sql = f"""SELECT c.card FROM (SELECT s.rowid AS card, SUM(CAST(q.value AS REAL)) AS weight {self._each_match()}
-                  GROUP BY 1) found JOIN triago_search_cards c ON c.card = found.card
-                  ORDER BY weight / SQRT(c.words + 20) DESC, c.card DESC LIMIT ?"""
-        return [number for (number,) in self._rows(sql, [json.dumps(queries), limit])]
+    def postings(self, stems: Collection[str]) -> tuple[dict[str, list[int]], dict[int, int]]:
+        """The cards that have each stem, and how many different words each of those cards has."""
+        queries = {self.query([forms]): one for one, forms in self._forms(stems).items()}
+        sql = f"""SELECT q.value, STRING_AGG(CAST(s.rowid AS TEXT), ','),
+                  STRING_AGG(CAST((SELECT words FROM triago_search_cards WHERE card = s.rowid) AS TEXT), ',')
+                  {self._each_match()} GROUP BY 1"""
+        postings: dict[str, list[int]] = {one: [] for one in stems}
+        lengths: dict[int, int] = {}
+        for one, cards, sizes in self._rows(sql, [json.dumps(queries)]):
+            postings[one] = _numbers(cards)
+            lengths.update(zip(postings[one], _numbers(sizes), strict=True))
+        return postings, lengths
 
     def with_all(self, stems: Collection[str], limit: int) -> list[int]:
         """The shortest cards that have all these stems."""
@@ -312,6 +316,11 @@ class Index(ABC):
 
     def _rows(self, sql: str, values: Sequence[Any]) -> list[Any]:
         return self.db.rows(sql, values)
+
+
+def _numbers(joined: str | None) -> list[int]:
+    """Queries join numbers with commas, since one long value is read many times faster than a row for each."""
+    return list(json.loads(f"[{joined or ''}]"))
 
 
 def _text(title: str, body: str | None, tags: str | None, task_id: str) -> str:

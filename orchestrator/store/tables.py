@@ -112,6 +112,9 @@ class Imports:
         return bool(self._db.value("SELECT 1 FROM triago_imports WHERE task_id = ?", [task_id]))
 
     def newest(self) -> str | None:
+        # Otherwise a board with no imports would be read to its end.
+        if not self._db.value("SELECT 1 FROM triago_imports LIMIT 1"):
+            return None
         sql = "SELECT id FROM tasks t WHERE EXISTS (SELECT 1 FROM triago_imports WHERE task_id = t.id)"
         task_id: str | None = self._db.value(f"{sql} ORDER BY rowid DESC LIMIT 1")
         return task_id

@@ -4,7 +4,8 @@ import pytest
 
 from orchestrator.board.completion import complete
 from orchestrator.board.create import NewTask, create
-from orchestrator.search.cards import duplicate_notes, likely_tags, related_cards
+from orchestrator.search.cards import Comparer, duplicate_notes, related_cards
+from orchestrator.search.tags import Tagger
 from orchestrator.store import search
 
 OTHERS = [
@@ -25,6 +26,10 @@ def store(request, board, monkeypatch):
 
 def add(store, title, body=None, *tags):
     return create(store, NewTask(title, body, tags=tags))
+
+
+def likely_tags(store, task, similarity=None):
+    return Tagger(Comparer(store, similarity)).likely_tags(task)
 
 
 def flagged(store, task, **options):
