@@ -1,1 +1,1 @@
-"""Timings against Hermes Agent. Run them with scripts/benchmark."""
+"""Timings of each feature through each door. Run them with scripts/benchmark."""

@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from benchmarks.boards import serve
+from benchmarks.faults.many_boards import serve
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.home import Home

@@ -16,7 +16,6 @@ from benchmarks.faults.network import until
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.home import Home
-from tests.support.postgres import running_cluster
 
 _IDLE_SECONDS = 10
 
@@ -92,21 +91,3 @@ def _reaction(board: Board) -> float:
     seconds = time.perf_counter() - began
     until(lambda: _statuses(board).keys() == {"done"}, "a completion")
     return seconds
-
-
-def _row(name: str, served: Served) -> None:
-    def each(figures: list[int] | list[float], form: str = "") -> str:
-        return "; ".join(format(figure, form) for figure in figures)
-
-    figures = each(served.most_connections), each(served.most_descriptors), each(served.idle_shares, ".1%")
-    print(f"| {name} | {' | '.join(figures)} | {served.reaction_seconds:.2f} s |", flush=True)
-
-
-def report() -> None:
-    print("| Boards | Most connections | Most descriptors | Idle, share of one core | New task to its claim |")
-    print("|---|---|---|---|---|")
-    _row("260 on SQLite, with 1,024 descriptors", serve(260))
-    with running_cluster() as cluster:
-        for count in (10, 100):
-            with cluster.database() as url:
-                _row(f"{count} on PostgreSQL: daemon; runner", serve(count, url))

@@ -1,0 +1,283 @@
+"""Longer pieces of work on the command line. Each runs on a site of its own, and gives one figure for each line."""
+
+import json
+import os
+import re
+import resource
+import shlex
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from os.path import commonprefix
+from statistics import median
+from typing import Any
+
+import apsw
+import psutil
+
+from benchmarks import model, registry
+from benchmarks.inputs import Inputs
+from benchmarks.programs import Program
+from benchmarks.site import Site, check
+from tests.support.postgres import running_cluster
+
+_EDITS = "echo done >$HERMES_KANBAN_TASK.txt; triago complete --summary Done"
+_EPICS = 8
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    lines: tuple[str, ...]
+    measure: Callable[[Site], list[str]]
+    sizes: tuple[int, ...]
+    # How many of the sizes the other programs get, since the larger ones would take them minutes.
+    compared: int = 1
+    hermes: bool = False
+    is_default: bool = True
+
+    def figures(self, program: Program, inputs: Inputs, size: int) -> list[str]:
+        with Site(program, inputs, size) as site:
+            return self.measure(site)
+
+
+def _cpu() -> float:
+    """Of the commands that have ended, and of all that they started and waited for."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def _small_board(site: Site) -> list[str]:
+    site.fill(site.size)
+
+    def create() -> tuple[float, str]:
+        seconds, said = site.timed("create", "Add CSV export for invoices", "--triage", "--json")
+        return seconds, json.loads(said)["id"]
+
+    def saying(text: str, *words: str) -> float:
+        seconds, said = site.timed(*words)
+        check(text in said, f"{words} did not say {text}: {said[:600]}")
+        return seconds
+
+    creates, ids = zip(*(create() for _ in range(7)), strict=True)
+    lists = [saying(one, "list") for one in ids]
+    shows = [saying("Add CSV export", "show", one) for one in ids]
+    plans = [saying('"ok": true', "decompose", one, "--json") for one in ids[:5]]
+    check(site.value("SELECT COUNT(*) FROM tasks WHERE title = 'Do the api'") == len(plans), "A plan is missing.")
+    statuses = [] if site.program.is_hermes else [saying("call", "status") for _ in ids]
+    return [duration(median(times)) if times else "" for times in (lists, shows, creates, plans, statuses)]
+
+
+def _triage(site: Site) -> list[str]:
+    site.fill(site.size)
+    seconds, _ = site.timed("triage", "--all", "--no-model")
+    check(site.value("SELECT COUNT(*) FROM triago_assessments") >= site.size // 4, "Too few cards were assessed.")
+    return [duration(seconds)]
+
+
+def _run_chain(site: Site, tasks: int, *flags: str, first: str = "true") -> tuple[str, float, float]:
+    """A daemon runs a plan whose tasks each wait for the last. Gives its root, the seconds, and the CPU's seconds."""
+    site.run("profile", "set", "backend", "--command", shlex.join(["sh", "-ec", f"{first}; {_EDITS}"]), *flags)
+    root, chain = site.add("The plan", assignee="backend"), list[str]()
+    for number in range(tasks):
+        chain.append(site.add(f"Step {number}", assignee="backend", part_of=root, parents=chain[-1:]))
+
+    def is_done() -> bool:
+        check(not site.value("SELECT COUNT(*) FROM tasks WHERE status = 'blocked'"), "A task is blocked.")
+        return not site.value("SELECT COUNT(*) FROM tasks WHERE status != 'done'")
+
+    started, used = time.perf_counter(), _cpu()
+    with site.started("daemon"):
+        site.until(is_done, every=0.1)
+        seconds = time.perf_counter() - started
+    return root, seconds, _cpu() - used
+
+
+def _chain(site: Site) -> list[str]:
+    site.clone(site.inputs.repositories[0])
+    site.make_project()
+    root, seconds, cpu = _run_chain(site, site.size)
+    merging, _ = site.timed("merge", root)
+    check(len(list(site.folder.glob("t_*.txt"))) == site.size + 1, "The merge lacks a task's file.")
+    return [duration(seconds / (site.size + 1)), duration(cpu), duration(merging)]
+
+
+def _set_up(tool: registry.Tool) -> Callable[[Site], list[str]]:
+    def measure(site: Site) -> list[str]:
+        site.needs(tool.name)
+        site.clone(site.inputs.repositories[0])
+        downloads = site.enter_context(registry.depended_on(site, tool))
+        site.run("profile", "set", "backend", "--command", "true", "--sandbox")
+        site.make_project("--setup", tool.setup)
+        _, seconds, _ = _run_chain(site, site.size, first=tool.uses)
+        return [f"{len(downloads)}; {duration(seconds / (site.size + 1))}"]
+
+    return measure
+
+
+def _reaction(site: Site) -> list[str]:
+    site.run("profile", "set", "backend", "--command", "sh -c 'date +%s.%N; triago complete --summary Done'")
+
+    def once(number: int) -> float:
+        first = site.add("First")
+        second = site.add("Second", assignee="backend", parents=[first])
+        # An uneven pause, so that the rounds do not fall in step with the daemon's polling.
+        time.sleep(0.1 + number / 100)
+        began = time.time()
+        site.ask("PATCH", f"/tasks/{first}", status="done", summary="Done")
+        site.until(lambda: site.value("SELECT status FROM tasks WHERE id = :id", id=second) == "done", every=0.1)
+        return float((site.home / f"kanban/logs/{second}.log").read_text().split()[0]) - began
+
+    with site.started("daemon"):
+        return [duration(median(map(once, range(site.size))))]
+
+
+_WRITERS = {
+    True: """from hermes_cli import kanban_db
+import sqlite3
+db = kanban_db.connect()
+assert db.execute("PRAGMA synchronous").fetchone()[0] == 2
+def add():
+    # With several writers it raises this now and then, after a commit that did succeed.
+    try:
+        kanban_db.create_task(db, title="A task", assignee="default")
+    except sqlite3.DatabaseError as error:
+        assert "torn-extend" in str(error), error
+""",
+    False: """from orchestrator.board.board import Board
+from orchestrator.board.create import NewTask, create
+from orchestrator.home import Home
+opened = Board.locate(Home.locate()).write()
+store = opened.__enter__()
+def add():
+    create(store, NewTask("A task", assignee="default"))
+""",
+}
+_TOGETHER = """import sys, time
+print(flush=True)
+input()
+began = time.time()
+for _ in range(int(sys.argv[1])):
+    add()
+print(began, time.time())
+"""
+
+
+def _writers(site: Site) -> list[str]:
+    """Through each program's own library, with an fsync for every commit."""
+    preamble, pipe = _WRITERS[site.program.is_hermes], subprocess.PIPE
+    site.shell(site.program.python, "-P", "-c", preamble)
+    command = [str(site.program.python), "-P", "-c", preamble + _TOGETHER, str(site.size // 4)]
+
+    def rate() -> float:
+        writers = [subprocess.Popen(command, env=site.environment, stdin=pipe, stdout=pipe) for _ in range(4)]
+        check(all(one.stdout and one.stdout.readline() for one in writers), "A writer did not start.")
+        for writer in writers:
+            assert writer.stdin
+            os.write(writer.stdin.fileno(), b"\n")
+        moments = [float(word) for writer in writers for word in writer.communicate()[0].split()]
+        check(len(moments) == 8, "A writer failed.")
+        return site.size / (max(moments) - min(moments))
+
+    # Unless someone else keeps the board open, Hermes's writers lose each other's commits.
+    with closing(apsw.Connection(str(site.home / "kanban.db"))) as observer:
+        before = observer.execute("SELECT COUNT(*) FROM tasks").get
+        rates = [rate() for _ in range(3)]
+        check(observer.execute("SELECT COUNT(*) FROM tasks").get == before + 3 * site.size, "Tasks were lost.")
+    return [f"{median(rates):,.0f}"]
+
+
+def _first_search(site: Site, *, on_server: bool = False) -> list[str]:
+    site.fill(site.size)
+    wanted = json.loads(site.run("create", "Feed the quokka", "--triage", "--hold", "--json"))["id"]
+    if on_server:
+        cluster = site.enter_context(running_cluster())
+        site.environment["TRIAGO_DATABASE_URL"] = site.enter_context(cluster.database())
+        site.shell(site.program.executable, "migrate")
+    with site.started("daemon") as daemon:
+        process = psutil.Process(daemon.pid)
+
+        def is_idle() -> bool:
+            family = [process, *process.children(recursive=True)]
+            return sum(one.cpu_percent(0.5) for one in family) < 3
+
+        started = time.perf_counter()
+        site.until(lambda: is_idle() and is_idle())
+        settling = time.perf_counter() - started
+        seconds, said = site.timed("list", "--search", "quokka")
+    check(wanted in said, f"The card was not found: {said[:600]}")
+    return [f"{duration(seconds)}, after {settling:.0f} s"]
+
+
+def _document(site: Site) -> list[str]:
+    def reply(request: dict[str, Any]) -> str:
+        listed = re.findall(r"<requirements>\n(.*?)</requirements>", request["messages"][-1]["content"], re.DOTALL)
+        ids, number = re.findall(r"^L\d+", "".join(listed), re.MULTILINE), len(site.model.requests)
+        parts = _EPICS if number == 1 else 2
+        shares = [ids[len(ids) * part // parts : len(ids) * (part + 1) // parts] for part in range(parts)]
+        tasks = [model.task(f"k{number}x{part}") | {"covers": share} for part, share in enumerate(shares)]
+        return json.dumps(
+            {"rationale": "By area.", "tasks": [one | {"epic": True} for one in tasks] if number == 1 else tasks}
+        )
+
+    site.model.script = reply
+    (site.folder / "PRD.md").write_text(site.inputs.document(site.size, _EPICS), encoding="utf-8")
+    seconds, said = site.timed("plan", "PRD.md")
+    sent = ["".join(str(one["content"]) for one in request["messages"]) for request in site.model.requests]
+    check(len(sent) == 1 + _EPICS and "approve" in said, f"{len(sent)} requests gave no tree: {said[-600:]}")
+    return [duration(seconds), f"{sum(map(len, sent)):,}", f"{len(commonprefix(sent[1:])):,}"]
+
+
+def _formats(site: Site) -> list[str]:
+    times = []
+    for path in site.inputs.exports:
+        seconds, said = site.timed("import", path, "--include-closed", "--json")
+        report = json.loads(said)
+        check(report["tasks"] or report["already_there"], f"{path.name} gave no card.")
+        times.append(seconds)
+    return [duration(max(times)) if times else ""]
+
+
+WORKLOADS = [
+    Workload(
+        "commands",
+        tuple(f"`{verb}`, 30 cards" for verb in ("list", "show", "create", "decompose", "status")),
+        _small_board,
+        (30,),
+        hermes=True,
+    ),
+    Workload("writers", ("Creates a second, from four processes",), _writers, (1200,), hermes=True),
+    Workload("backlog", ("`triage --all --no-model`, 1,000 / 10,000 cards",), _triage, (1000, 10_000)),
+    Workload(
+        "chain",
+        ("One step of a chain of 20 / 200 tasks", "The whole chain's CPU time", "Merging the chain"),
+        _chain,
+        (20, 200),
+    ),
+    Workload("reaction", ("From a completion to the next worker's start",), _reaction, (7,)),
+    *(
+        Workload(tool.name, (f"Sandboxed set-up with {tool.name}: downloads; one step",), _set_up(tool), (2,))
+        for tool in (registry.UV, registry.NPM)
+    ),
+    Workload("index", ("First search of 100,000 cards, once a daemon is idle",), _first_search, (100_000,)),
+    Workload(
+        "index-postgres",
+        ("The same on PostgreSQL",),
+        lambda site: _first_search(site, on_server=True),
+        (100_000,),
+        is_default=False,
+    ),
+    Workload(
+        "document",
+        ("Plan a 100 kB / 1 MB document as eight epics", "Characters sent", "The start that the epics' requests share"),
+        _document,
+        (100_000, 1_000_000),
+        compared=2,
+    ),
+    Workload("formats", ("Import the slowest of the trackers' exports",), _formats, (1,)),
+]
