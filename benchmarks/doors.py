@@ -113,8 +113,9 @@ class Visit:
 _CLOCK = """
 window.began = 0;
 for (const kind of ["click", "keydown", "input", "change", "popstate"])
-  addEventListener(kind, (event) => event.isTrusted | kind === "popstate" | kind === "change" && (began = performance.now()), true);
-window.has = ([selector, text]) => [...document.querySelectorAll(selector)].some((one) => one.textContent.includes(text));
+  addEventListener(kind, () => (began = performance.now()), true);
+window.has = ([selector, text]) =>
+  [...document.querySelectorAll(selector)].some((one) => one.textContent.includes(text));
 window.watch = (wanted) => {
   window.seconds = null;
   const observer = new MutationObserver(() => {

@@ -248,7 +248,7 @@ FEATURES = [
         "decompose {id}",
         ("POST /tasks/{id}/decompose", {}),
         ("decompose", _ID),
-        Visit(_DRAWER, (".drawer", "Do the button"), (_click("Plan", ".drawer"),)),
+        Visit(_DRAWER, (".drawer", "Do the button"), (_click("Decompose", ".drawer"),)),
         leaves=f"{_IS_SPLIT} OR EXISTS (SELECT 1 FROM triago_plans WHERE task_id = :id)",
     ),
     Feature(

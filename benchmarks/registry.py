@@ -74,7 +74,8 @@ def depended_on(site: Site, tool: Tool) -> Iterator[list[str]]:
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self) -> None:
             if self.path not in answers:
-                return self.send_error(404)
+                self.send_error(404)
+                return
             kind, body = answers[self.path]
             self.send_response(200)
             self.send_header("Content-Type", kind)

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import shlex
 import subprocess
 import time
@@ -48,8 +47,9 @@ class Workload:
 
 
 def _cpu() -> float:
-    """Of the commands that have ended, and of all that they started and waited for."""
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    """The whole machine's but for this process's, since a daemon does not wait for all that it starts."""
+    machine = psutil.cpu_times()
+    return machine.user + machine.nice + machine.system - time.process_time()
 
 
 def _small_board(site: Site) -> list[str]:
@@ -230,7 +230,8 @@ def _document(site: Site) -> list[str]:
     seconds, said = site.timed("plan", "PRD.md")
     sent = ["".join(str(one["content"]) for one in request["messages"]) for request in site.model.requests]
     check(len(sent) == 1 + _EPICS and "approve" in said, f"{len(sent)} requests gave no tree: {said[-600:]}")
-    return [duration(seconds), f"{sum(map(len, sent)):,}", f"{len(commonprefix(sent[1:])):,}"]
+    shared = commonprefix(sent[1:])  # noqa: RUF071
+    return [duration(seconds), f"{sum(map(len, sent)):,}", f"{len(shared):,}"]
 
 
 def _formats(site: Site) -> list[str]:
