@@ -54,14 +54,14 @@ def undo(board: Board, actor: Actor, task_id: str, *, force: bool = False) -> ap
         return apply.undo(store, task.id, actor.name, force=force)
 
 
-def restore(board: Board, actor: Actor, task_id: str, revision: int, *, only_newest: bool = False) -> StoredPlan:
+def restore(board: Board, actor: Actor, task_id: str, revision: int, *, newest: int | None = None) -> StoredPlan:
     """Proposes one of the card's plans again: one that was rejected or edited, or that the card has outdated.
 
-    With `only_newest`, it refuses to take the place of a later plan.
+    It refuses to take the place of a later revision than `newest`.
     """
     require_person(actor, "restore a plan")
     settings = config.load(board.home).kanban
     with changing(board, actor, task_id) as (store, task):
-        if only_newest and len(store.plans.of(task.id)) > revision:
+        if newest is not None and len(store.plans.of(task.id)) > newest:
             raise Conflict(task, " has had a newer plan since. Its history has them all.", code="other_revision")
         return proposals.restore(board.home, store, settings, task.id, actor.name, revision)

@@ -55,7 +55,7 @@ def test_a_new_card_is_made_once_with_its_prerequisite_and_is_announced(visit, a
         route.fetch()
         route.abort()
 
-    page.route(re.compile(r"/tasks\?"), lose_reply, times=1)
+    page.route(re.compile(r"/tasks\?"), lose_reply, times=3)
     button(page, "Create").click()
     expect(page.locator(".toast")).to_contain_text("cannot be reached")
     button(page, "Create").click()

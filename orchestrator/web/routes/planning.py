@@ -51,11 +51,13 @@ class OwnPlan(Decision):
 
 class Earlier(Body):
     revision: int
+    newest: int | None = None
+    """Refuse if the card has had a later revision than this one."""
 
 
 class Undoing(Body):
     force: bool = False
-    """Although work has started."""
+    """Although work has started, or the text was edited since."""
 
 
 @router.post("/tasks/{task_id}/specify", response_model=Json, responses=ACCEPTED)
@@ -116,7 +118,7 @@ def reject(board: TheBoard, task_id: str, decision: Decision) -> Json:
 @router.post("/tasks/{task_id}/restore")
 def restore(board: TheBoard, task_id: str, earlier: Earlier) -> Json:
     """Propose one of the card's revisions again."""
-    restored = steering.restore(board, PERSON, task_id, earlier.revision)
+    restored = steering.restore(board, PERSON, task_id, earlier.revision, newest=earlier.newest)
     with board.read() as store:
         return proposal_json(store, restored)
 

@@ -215,11 +215,14 @@ def unlink(board: TheBoard, parent_id: str, child_id: str) -> Json:
 
 def _answer(board: Board, changed: Changed) -> Json:
     with board.read() as store:
-        idle = {"idle": problem_json(changed.idle)} if changed.idle else {}
-        return {"task": row(store, changed.task)} | changed.warning_json | changed.start_json | idle
+        return {"task": row(store, changed.task)} | _news_json(changed)
+
+
+def _news_json(changed: Changed) -> Json:
+    return changed.warning_json | changed.start_json | ({"idle": problem_json(changed.idle)} if changed.idle else {})
 
 
 def _result_json(result: Changed | TriagoError) -> Json:
     if isinstance(result, Changed):
-        return OK | result.warning_json | result.start_json
+        return OK | _news_json(result)
     return {"ok": False, "error": str(result)} | problem_json(result.problem)

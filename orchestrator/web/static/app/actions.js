@@ -1,10 +1,10 @@
 // Changes that more than one view makes.
 import { request, taskPath } from "./api.js";
-import { draftOf, savesEnded, sendOnce, unsentOn } from "./draft.js";
+import { savesEnded, sendDraft, unsentOn } from "./draft.js";
 import { capital, counted } from "./format.js";
+import { ended, startJob } from "./jobs.js";
 import { refresh } from "./live.js";
-import { route } from "./route.js";
-import { asking, completing, reviewFirst } from "./state.js";
+import { completing, reviewFirst } from "./state.js";
 import { agrees, confirm } from "./ui/confirm.js";
 import { toast, toastError } from "./ui/toasts.js";
 
@@ -44,22 +44,14 @@ const STARTS = {
 // Asks before work starts without words that were typed for it. `sent` names the draft that goes along.
 async function mayStart(ids, sent) {
   await savesEnded();
-  const left = ids.flatMap(unsentOn).filter(({ name }) => ![sent, "done", "blocked"].includes(name));
+  const left = ids.flatMap(unsentOn).filter(({ name }) => ![sent, "done", "blocked", "stop"].includes(name));
   if (!left.length) return true;
   const what = new Intl.ListFormat("en").format(new Set(left.map((draft) => draft.what)));
   const text = "What you typed there has not been sent, so no agent will read it. It stays here as a draft.";
   return agrees(`Go on without your ${what}?`, text, "Go on without it");
 }
 
-// Gives `use` a draft's words, and forgets them if it takes them.
-async function withDraft(id, name, use) {
-  const { words, save } = draftOf(`${id}:${name}`);
-  const typed = words.peek();
-  const answer = await use(typed?.trim() ? typed : "");
-  if (answer && answer.ok !== false && words.peek() === typed) save(null);
-  return answer;
-}
-
+const withDraft = (id, name, send) => sendDraft(`${id}:${name}`, send);
 const commentWith = (id, name) => withDraft(id, name, (body) => !body || post(id, "comments", { body }));
 
 export async function act(id, verb, body) {
@@ -76,7 +68,7 @@ const warningOf = ({ warning, idle }) => (idle ? warning.split(idle.sentence)[0]
 const MOST_CHANGES_TOLD = 5;
 
 export async function createCard(card) {
-  const made = await sendOnce(card, (key) => send("POST", "/tasks", { ...card, idempotency_key: key }));
+  const made = await send("POST", "/tasks", card);
   if (!made) return made;
   // The news of a document names the card, and then lists each change.
   const [head, ...rest] = made.document?.split("\n") ?? [`Added “${made.task.title}”.`];
@@ -87,33 +79,15 @@ export async function createCard(card) {
   return made;
 }
 
-const giveUp = new Map();
-
-export async function ask(task, verb, body = {}) {
-  const { id } = task;
+// Starts a job of the planner's. Resolves, when that ends, to whether it gave a plan.
+export async function ask({ id }, verb, body = {}) {
   if (!(await mayStart([id], STARTS[verb]))) return false;
-  const isFeedback = STARTS[verb] === verb;
-  if (!isFeedback && !(await commentWith(id, STARTS[verb]))) return false;
-  asking.value = { ...asking.value, [id]: verb };
-  const withFeedback = (typed) => post(id, verb, { feedback: [body.feedback, typed].filter(Boolean).join("\n\n") });
-  const answer = isFeedback ? withDraft(id, verb, withFeedback) : post(id, verb, body);
-  const outcome = await Promise.race([answer, new Promise((end) => giveUp.set(id, end))]);
-  asking.value = { ...asking.value, [id]: undefined };
-  const isOpen = route.value.task === id;
-  if (outcome && !(isOpen && (outcome.ok || (await isOnCard(id, outcome))))) {
-    const { plain, reason, remedies } = outcome;
-    toast(`${task.title}: ${plain ?? reason}`, { failed: !outcome.ok, task: id, remedies });
+  async function plan(fields) {
+    const job = await startJob(taskPath(id, `/${verb}`), fields);
+    return Boolean(job && (await ended(job)).answer?.ok);
   }
-  return outcome?.ok;
-}
-
-export async function cancelPlanning(id) {
-  if (await post(id, "cancel")) giveUp.get(id)?.(null);
-}
-
-async function isOnCard(id, { reason, plain }) {
-  const card = await request("GET", taskPath(id)).catch(() => null);
-  return card?.need?.kind === "question" || [reason, plain ?? reason].includes(card?.need?.text);
+  if (STARTS[verb] !== verb) return (await commentWith(id, STARTS[verb])) && plan(body);
+  return withDraft(id, verb, (typed) => plan({ feedback: [body.feedback, typed].filter(Boolean).join("\n\n") }));
 }
 
 const draftName = (tasks, status) => `${tasks.length === 1 ? tasks[0].id : "several"}:${status}`;
@@ -135,10 +109,10 @@ function effectsOf(options) {
   return [...effects].map(([effect, all]) => share(all.length) + effect);
 }
 
-// What to ask before a move, and what the move then sends. Null if the person thinks better of it.
-async function confirmedMove(tasks, status, options) {
+// Asks what must be asked before a move, and gives `send` the move's fields. Nothing is sent on cancel.
+function confirmMove(tasks, status, options, send) {
   const effects = effectsOf(options);
-  if (!QUESTIONS[status] && !effects.length) return { status };
+  if (!QUESTIONS[status] && !effects.length) return send({ status });
   const what = tasks.length === 1 ? `“${tasks[0].title}”` : counted(tasks.length, "task");
   const stops = tasks.some((task) => task.status === "running");
   const { title, action } = QUESTIONS[status] ?? {
@@ -147,13 +121,13 @@ async function confirmedMove(tasks, status, options) {
   };
   const isReport = status === "done" && tasks.length === 1 && tasks[0].status !== "archived";
   const field = isReport ? "Summary for the next worker (optional)" : status === "blocked" && "Reason";
-  const typed = await confirm(title(what), {
+  return confirm(title(what), {
     text: effects.join("\n"),
     field,
     action,
     draft: draftName(tasks, status),
+    send: (typed) => send({ status, ...(field && { [isReport ? "summary" : "block_reason"]: typed || null }) }),
   });
-  return typed === null ? null : { status, ...(field && { [isReport ? "summary" : "block_reason"]: typed || null }) };
 }
 
 function tellRefusals(lines, total, remedies) {
@@ -161,51 +135,60 @@ function tellRefusals(lines, total, remedies) {
   if (lines.length) toast([...heading, ...lines].join("\n"), { failed: true, remedies });
 }
 
+const idsOf = (tasks) => tasks.map((task) => task.id);
+const STARTING = ["ready", "todo"];
+
 // Returns the ids that were not moved.
 export async function move(tasks, status) {
   const wanted = tasks.filter((task) => task.status !== status);
-  const idsOf = (some) => some.map((task) => task.id);
   const options = wanted.length && (await send("GET", "/moves", null, { id: idsOf(wanted), to: status }));
   if (!options) return idsOf(wanted);
   const barred = wanted.filter((task) => options[task.id]?.refusal);
   const moving = wanted.filter((task) => options[task.id] && !barred.includes(task));
   const why = (task) => `“${task.title}” cannot go to ${capital(status)}. ${options[task.id].refusal}`;
   tellRefusals(barred.map(why), wanted.length);
-  const starts = ["ready", "todo"].includes(status);
+  const starts = STARTING.includes(status);
   const isRead = starts || status === "triage";
-  const fields =
-    moving.length &&
-    (!isRead || (await mayStart(idsOf(moving), starts ? "unblock" : null))) &&
-    (await confirmedMove(
-      moving,
-      status,
-      moving.map((task) => options[task.id]),
-    ));
-  if (!fields) return idsOf(wanted);
-  for (const task of starts ? moving.filter((one) => one.status === "blocked") : [])
-    if (!(await commentWith(task.id, "unblock"))) return idsOf(wanted);
-  const checked = status === "done" ? idsOf(moving) : [];
+  if (!moving.length || (isRead && !(await mayStart(idsOf(moving), starts ? "unblock" : null)))) return idsOf(wanted);
+  let left = idsOf(moving);
+  const theirOptions = moving.map((task) => options[task.id]);
+  await confirmMove(moving, status, theirOptions, async (fields) => {
+    left = await sendMove(moving, fields);
+    return !left.length;
+  });
+  return [...idsOf(barred), ...left];
+}
+
+async function sendMove(tasks, fields) {
+  const { status } = fields;
+  for (const task of STARTING.includes(status) ? tasks.filter((one) => one.status === "blocked") : [])
+    if (!(await commentWith(task.id, "unblock"))) return idsOf(tasks);
+  const checked = status === "done" ? idsOf(tasks) : [];
   completing.value = [...completing.value, ...checked];
-  const refused = await changeAll(moving, {
+  const refused = await changeAll(tasks, {
     ...fields,
     grace: true,
     stay: true,
     preview: (status === "triage" && reviewFirst.value) || null,
-    unless_running: moving.every((task) => task.status !== "running"),
+    unless_running: tasks.every((task) => task.status !== "running"),
   });
   completing.value = completing.value.filter((id) => !checked.includes(id));
-  if (refused.length) draftOf(draftName(moving, status)).save(fields.summary ?? fields.block_reason);
-  return [...idsOf(barred), ...refused];
+  return refused;
 }
 
 export async function changeAll(tasks, fields) {
-  const ids = tasks.map((task) => task.id);
+  const ids = idsOf(tasks);
   const frees =
     fields.held === false || (fields.assignee && tasks.some((task) => ["todo", "ready"].includes(task.status)));
   if (frees && !(await mayStart(ids))) return ids;
   const answer = await send("POST", "/tasks/bulk", { ...fields, ids });
   const started = tasks.filter((task) => answer?.results.some((one) => one.id === task.id && one.started));
   if (started.length) toast(["These start as they are:", ...started.map((task) => task.title)].join("\n"));
+  const idle = answer?.results.flatMap((result) => result.idle ?? []) ?? [];
+  if (idle.length) {
+    const remedies = idle.length === 1 ? idle[0].remedies : [];
+    toast(idle.map((why) => capital(why.plain)).join("\n"), { failed: true, remedies, about: ids });
+  }
   const refused = answer?.results.filter((result) => !result.ok) ?? [];
   tellRefusals(
     refused.map((result) => result.plain),

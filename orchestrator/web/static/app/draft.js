@@ -42,6 +42,21 @@ export function useDraft(name) {
   return [words.value, save, clear];
 }
 
+// Gives `send` a draft's words, and forgets them only once it has taken them.
+export async function sendDraft(name, send) {
+  const { words, save, boxes } = draftOf(name);
+  const typed = words.peek();
+  // Words that are on their way are not shown as left over.
+  boxes.value++;
+  try {
+    const answer = await send(typed?.trim() ? typed : "");
+    if (answer && words.peek() === typed) save(null);
+    return answer;
+  } finally {
+    boxes.value--;
+  }
+}
+
 // A stored text that a person may replace. `store(text, basedOn)` sends it, and throws if it is refused.
 // The draft remembers what it began from, so that it never erases a newer text unseen: that text is `theirs`.
 export function useField(name, current, store) {
@@ -89,17 +104,6 @@ export function useField(name, current, store) {
 // A field that saves when it is left may still be on its way when the next click lands.
 export const savesEnded = () => Promise.all(saves);
 
-// Sends `content` with a key that stays the same until a reply comes, so that the server can tell a repeat.
-export async function sendOnce(content, send) {
-  const { words, save } = draftOf("unanswered");
-  const text = JSON.stringify(content);
-  const key = words.peek()?.[text] ?? `page-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
-  save({ ...words.peek(), [text]: key });
-  const answer = await send(key);
-  if (answer) save({ ...words.peek(), [text]: undefined });
-  return answer;
-}
-
 // The drafts that a card can have, and what a person would call each.
 const OF_A_CARD = {
   title: "title",
@@ -109,6 +113,7 @@ const OF_A_CARD = {
   summary: "summary",
   prerequisite: "prerequisite",
   comment: "comment",
+  tell: "words to the agent",
   step: "edit of a proposed task",
   revise: "words to the planner",
   replan: "words to the planner",
@@ -118,6 +123,7 @@ const OF_A_CARD = {
   unblock: "note",
   done: "summary",
   blocked: "reason",
+  stop: "reason for stopping",
 };
 
 export const unsentOn = (id) =>

@@ -77,8 +77,9 @@ function BoardSwitcher({ boards }) {
     let slug = target.value;
     if (slug === NEW_BOARD) {
       target.value = boardSlug.value;
-      const name = await confirm("New board", { field: "Name: letters, digits, - and _", action: "Create" });
-      slug = name && (await send("POST", "/boards", { slug: name }))?.board.slug;
+      const create = (name) => name && send("POST", "/boards", { slug: name });
+      const question = { field: "Name: letters, digits, - and _", action: "Create", send: create };
+      slug = (await confirm("New board", question))?.board?.slug;
     }
     if (slug) go({ board: slug, task: null, ...(route.value.of && { view: null, of: null }) });
   }

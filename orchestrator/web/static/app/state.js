@@ -33,9 +33,6 @@ export function setFilters(changes) {
 export const byLanes = signal(true);
 export const selection = signal(new Set());
 
-// The verb that this page has asked a model for, by card.
-export const asking = signal({});
-
 // The cards that this page has asked to complete. A check can take minutes.
 export const completing = signal([]);
 

@@ -1,14 +1,11 @@
 // Pausing automation, stopping every run, and going on. These act on every board.
 import { html, icons } from "../vendor/ui.js";
 import { send } from "./actions.js";
-import { draftOf } from "./draft.js";
 import { counted, span } from "./format.js";
 import { automation, now } from "./state.js";
 import { confirm } from "./ui/confirm.js";
 import { Button, Message, Notice } from "./ui/controls.js";
 import { toast } from "./ui/toasts.js";
-
-const QUESTION = "Stop everything?";
 
 async function order(path, body) {
   const done = await send("POST", path, body);
@@ -16,21 +13,21 @@ async function order(path, body) {
   return done;
 }
 
-async function stopAll() {
-  const reason = await confirm(QUESTION, {
+async function stop(reason) {
+  const done = await order("/stop", { reason });
+  // The reason may be too large for a request. The stop matters more, and the words stay in the dialog.
+  const ended = done ?? (reason && (await order("/stop", {})));
+  if (ended) toast(`Ended ${counted(ended.stopped.length, "run")}.`);
+  return done;
+}
+
+const stopAll = () =>
+  confirm("Stop everything?", {
     text: "Every run on every board is ended, and nothing starts until you resume. No task loses an attempt.",
     field: "Reason (optional)",
     action: "Stop all",
+    send: stop,
   });
-  if (reason === null) return;
-  let done = await order("/stop", { reason });
-  if (!done && reason) {
-    // The reason may be too large for a request. The stop matters more, and the words stay in the dialog.
-    draftOf(QUESTION).save(reason);
-    done = await order("/stop", {});
-  }
-  if (done) toast(`Ended ${counted(done.stopped.length, "run")}.`);
-}
 
 export const StopButtons = () => html`
   ${

@@ -3,13 +3,13 @@ import { assign, changeAll, move } from "../actions.js";
 import { capital } from "../format.js";
 import { profiles, selection } from "../state.js";
 import { Button, PRIORITIES, Select } from "../ui/controls.js";
-import { selectedTasks } from "./selecting.js";
+import { selectOnly, selectedTasks } from "./selecting.js";
 
 const TARGETS = ["triage", "todo", "ready", "blocked", "done"];
 
 // What was refused stays selected.
 export async function moveSelection(status) {
-  selection.value = new Set(await move(selectedTasks(), status));
+  selectOnly(await move(selectedTasks(), status));
 }
 
 export function BulkBar() {

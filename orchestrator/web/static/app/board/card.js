@@ -1,6 +1,6 @@
-import { html, icons, useDraggable, useEffect } from "../../vendor/ui.js";
+import { html, icons, useDraggable, useLayoutEffect } from "../../vendor/ui.js";
 import { go, linkTo } from "../route.js";
-import { asking, completing, isAutomatic, now, selection } from "../state.js";
+import { completing, isAutomatic, now, selection } from "../state.js";
 import { Age, Assignee, Chip, Priority, Progress, Tags } from "../ui/badges.js";
 import { Icon } from "../ui/controls.js";
 import { selectUpTo, show, toggle } from "./selecting.js";
@@ -10,7 +10,7 @@ export function Card({ task }) {
     id: task.id,
     data: { task },
   });
-  useEffect(() => show(task), [task]);
+  useLayoutEffect(() => show(task), [task]);
   const isSelected = selection.value.has(task.id);
   function onClick(event) {
     if (event.target.matches("input")) return event.shiftKey ? selectUpTo(task.id) : toggle(task.id);
@@ -141,10 +141,9 @@ function Waiting({ task }) {
 
 function State({ task }) {
   const need = task.need?.look;
-  const isPlanned = task.is_being_planned || asking.value[task.id];
-  if (isPlanned || completing.value.includes(task.id))
+  if (task.is_being_planned || completing.value.includes(task.id))
     return html`
-      <${Chip} tone="accent" icon=${icons.LoaderCircle}>${isPlanned ? "Planning" : "Checking"}<//>
+      <${Chip} tone="accent" icon=${icons.LoaderCircle}>${task.is_being_planned ? "Planning" : "Checking"}<//>
     `;
   return html`
     <${Chip} icon=${icons[need?.icon]} tone=${need?.tone}>${need?.badge}<//>

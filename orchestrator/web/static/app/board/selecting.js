@@ -1,7 +1,7 @@
 import { signal } from "../../vendor/ui.js";
 import { selection } from "../state.js";
 
-// The cards on screen, by id. A bulk action reaches no card that cannot be seen.
+// The cards on screen, by id. A card that leaves the screen leaves the selection, so no bulk action reaches it unseen.
 const shown = new Map();
 const changes = signal(0);
 let anchor = null;
@@ -13,11 +13,15 @@ export function show(task) {
   return () => {
     if (shown.get(task.id) === task) shown.delete(task.id);
     changes.value++;
+    // A card that has only changed, or moved to another column, is back by then.
+    queueMicrotask(() => selection.peek().has(task.id) && !shown.has(task.id) && selectOnly([...selection.peek()]));
   };
 }
 
 export const selectedTasks = () =>
   changes.value ? [...selection.value].map((id) => shown.get(id)).filter(Boolean) : [];
+
+export const selectOnly = (ids) => (selection.value = new Set(ids.filter((id) => shown.has(id))));
 
 export function toggle(id) {
   const next = new Set(selection.value);

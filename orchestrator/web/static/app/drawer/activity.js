@@ -11,10 +11,17 @@ import { Reply } from "./editing.js";
 
 const SHOWN = 20;
 const LOG_BYTES = 100_000;
-export const ESCAPES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, "g");
+const ESCAPES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, "g");
 const RESTORABLE = ["rejected", "superseded", "stale", "undone"];
 const TABS = { Comments, Events, Runs, Log, History, Calls };
 const tab = signal("Comments");
+
+// A log's lines as a terminal would leave them: a progress bar returns to the start of its line, and writes over it.
+export const linesOf = (log) =>
+  log.content
+    .replace(ESCAPES, "")
+    .split("\n")
+    .map((line) => line.split("\r").findLast((part) => part.trim()) ?? "");
 
 export function showTab(name) {
   tab.value = name;
@@ -191,7 +198,7 @@ function Log({ card: { task } }) {
     return log && none(log.exists ? "The worker has written nothing." : "No worker has run this task.");
   return html`
     <${Hint}>${log.truncated && `The end of ${log.path}`}<//>
-    <pre class="plain log" tabindex="0" ref=${box} onScroll=${onScroll}>${log.content.replace(ESCAPES, "")}</pre>
+    <pre class="plain log" tabindex="0" ref=${box} onScroll=${onScroll}>${linesOf(log).join("\n")}</pre>
   `;
 }
 

@@ -1,27 +1,47 @@
 // The top of the drawer: what is happening to the card, and what a person can do about it.
 import { html, icons, useEffect, useState } from "../../vendor/ui.js";
-import { act, ask, cancelPlanning, change } from "../actions.js";
+import { act, ask, change } from "../actions.js";
 import { Countdown } from "../board/card.js";
 import { capital, span } from "../format.js";
+import { jobOf } from "../jobs.js";
 import { Remedies, isPreviewed, plan } from "../remedies.js";
-import { asking, automation, completing, now, reviewFirst } from "../state.js";
+import { automation, completing, now, reviewFirst } from "../state.js";
 import { TaskLink } from "../ui/badges.js";
 import { Button, Checkbox, Notice } from "../ui/controls.js";
+import { JobNotice, useShown } from "../ui/job.js";
 import { Reply, hasUnsavedEdit } from "./editing.js";
 
-export const isBeingPlanned = (card) => card.tile.is_being_planned || Boolean(asking.value[card.task.id]);
+const PLANNING = ["decompose", "specify", "revise", "replan"];
+
+const planningJob = ({ task }) => [jobOf(task.id)].find((job) => PLANNING.includes(job?.kind));
+export const isBeingPlanned = (card) => card.tile.is_being_planned || planningJob(card)?.state === "running";
+
+// It stays in sight, since the button that began the work may be screens below.
+const Pinned = ({ children }) => html`
+  <div class="pinned">${children}</div>
+`;
 
 export function Attention({ card }) {
   const { task } = card;
+  const job = planningJob(card);
+  // The drawer itself shows a new plan, and most failures.
+  useShown(job);
+  const isUntold = job?.state === "failed" && job.problem.plain !== card.need?.text;
   if (isBeingPlanned(card))
     return html`
-      <${Planning} card=${card} />
+      <${Planning} card=${card} job=${job} />
     `;
   if (completing.value.includes(task.id))
     return html`
-      <${Checking} card=${card} />
+      <${Pinned}><${Checking} card=${card} /><//>
     `;
   return html`
+    ${
+      isUntold &&
+      html`
+        <${Pinned}><${JobNotice} job=${job} /><//>
+      `
+    }
     ${card.notices.map(
       (notice) => html`
         <${Told} card=${card} ...${notice} />
@@ -129,31 +149,28 @@ function Checking({ card }) {
   `;
 }
 
-function Planning({ card }) {
-  const verb = { specify: "Writing the spec", revise: "Revising the plan", replan: "Replanning" }[
-    asking.value[card.task.id]
-  ];
+// Auto-decompose, or a command, is planning the card. The server has no job for that.
+function PlannedElsewhere({ card: { task, outage } }) {
   const cancel = html`
-    <${Button} onClick=${() => cancelPlanning(card.task.id)}>Cancel<//>
+    <${Button} onClick=${() => act(task.id, "cancel")}>Cancel<//>
   `;
-  const status = card.outage
-    ? `${card.outage}. Triago keeps trying`
-    : (card.job?.status ?? `asking ${automation.value?.model.label ?? "the model"}`);
   return html`
     <${Notice}
-      tone=${card.outage ? "warning" : "accent"}
+      tone=${outage ? "warning" : "accent"}
       icon=${icons.LoaderCircle}
-      title=${card.outage ? "The model's provider is not answering" : `${verb ?? "Planning"}…`}
+      title=${outage ? "The model's provider is not answering" : "Planning…"}
       actions=${cancel}
     >
-      ${capital(status)}
+      ${outage ? `${capital(outage)}. Triago keeps trying` : `Asking ${automation.value?.model.label ?? "the model"}`}
       <${Elapsed} />
-      ${card.job?.notices.map(
-        (text) => html`
-          <p>${text}</p>
-        `,
-      )}
     <//>
+  `;
+}
+
+function Planning({ card, job }) {
+  const Progress = job?.state === "running" ? JobNotice : PlannedElsewhere;
+  return html`
+    <${Pinned}><${Progress} card=${card} job=${job} /><//>
     ${
       !card.proposal &&
       !card.graph &&

@@ -6,7 +6,6 @@ import { Connection } from "../header.js";
 import { useResource } from "../live.js";
 import { ChangesSummary } from "../review/summary.js";
 import { go } from "../route.js";
-import { asking } from "../state.js";
 import { StatusIcon, TaskLink } from "../ui/badges.js";
 import { Button, Icon, Notice, Section } from "../ui/controls.js";
 import { Markdown } from "./markdown.js";
@@ -46,7 +45,7 @@ function Frame({ children }) {
 
 function Content({ id }) {
   const [isPlanning, setPlanning] = useState(false);
-  const { data: card, error } = useResource(taskPath(id), {}, { every: isPlanning || asking.value[id] ? 700 : 5000 });
+  const { data: card, error } = useResource(taskPath(id), {}, { every: isPlanning ? 700 : 5000 });
   useLayoutEffect(() => setPlanning(Boolean(card?.tile.is_being_planned)), [card]);
   const task = card?.task;
   return html`

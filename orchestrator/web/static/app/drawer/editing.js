@@ -31,9 +31,12 @@ export function useEdit(task, name) {
 
 export const hasUnsavedEdit = (task) => unsentOn(task.id).some(({ name }) => ["title", "body"].includes(name));
 
+// Escape closes an editor in which nothing was changed. Any other it only leaves, and the words stay.
+export const onEscape = (isChanged, close) => (isChanged ? () => document.activeElement.blur() : close);
+
 export function Editor({ edit, label, ...rest }) {
   return html`
-    <${Form} class="stack" onSubmit=${edit.save} onCancel=${!edit.isChanged && edit.discard}>
+    <${Form} class="stack" onSubmit=${edit.save} onCancel=${onEscape(edit.isChanged, edit.discard)}>
       <${FieldNotice} ...${edit} />
       <${TextArea} aria-label=${label} takesFocus value=${edit.text} onText=${edit.type} ...${rest} />
       <div class="row end"><${SaveOrDiscard} ...${edit} /></div>

@@ -1,6 +1,6 @@
 // A plan that has been applied: its graph, or the rewrite that it made.
 import { html, icons } from "../../vendor/ui.js";
-import { act, ask } from "../actions.js";
+import { act, ask, change, createCard, send } from "../actions.js";
 import { request, taskPath } from "../api.js";
 import { unmasked } from "../format.js";
 import { refresh } from "../live.js";
@@ -8,11 +8,20 @@ import { go } from "../route.js";
 import { Progress } from "../ui/badges.js";
 import { agrees } from "../ui/confirm.js";
 import { Button, Hint, Section, Warnings } from "../ui/controls.js";
-import { toastError } from "../ui/toasts.js";
+import { toast, toastError } from "../ui/toasts.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
 import { Reply } from "./editing.js";
 import { PlanGraph } from "./graph.js";
+import { nodesOf } from "./plan-tree.js";
+import { GiveTo, Requirements, taskFor, withQuote } from "./requirements.js";
+
+// What an undo is refused for, what going on would do, and the button for that.
+const LOSSES = {
+  work_has_started: ["what runs is stopped, and what is finished is kept", "Stop and undo"],
+  edited_since: ["your edit is kept only in the card's History", "Undo"],
+};
+const NOT_STARTED = ["triage", "todo", "ready", "blocked"];
 
 async function undo(task) {
   const text = "Your own words return, unfinished subtasks are cancelled, and the card is held in triage.";
@@ -21,9 +30,10 @@ async function undo(task) {
     await request("POST", taskPath(task.id, "/undo"), { body: {} });
     refresh();
   } catch (error) {
-    if (error.answer?.code !== "work_has_started") return toastError(error);
-    const why = `${error.answer.plain} If you go on, what runs is stopped, and what is finished is kept.`;
-    if (await agrees("Undo it all the same?", why, "Stop and undo")) await act(task.id, "undo", { force: true });
+    const [loss, action] = LOSSES[error.answer?.code] ?? [];
+    if (!loss) return toastError(error);
+    const why = `${error.answer.plain} If you go on, ${loss}.`;
+    if (await agrees("Undo it all the same?", why, action)) await act(task.id, "undo", { force: true });
   }
 }
 
@@ -40,6 +50,24 @@ export function PlaceInPlan({ card: { task, tile, graph } }) {
   `;
 }
 
+async function give(gap, id) {
+  const task = (await send("GET", taskPath(id)))?.task;
+  if (!task) return;
+  const [before, after] = [task.body ?? "", withQuote(task.body, gap)];
+  const replace = (old, body) => change(id, { body, based_on: { body: old } });
+  if (await replace(before, after))
+    toast(`Gave it to “${task.title}”.`, { task: id, undo: () => replace(after, before) });
+}
+
+function GapActions({ card: { task, graph }, gap }) {
+  const add = () => createCard({ ...taskFor(gap), part_of: task.id });
+  const among = graph.nodes.filter(({ id, status }) => id !== task.id && NOT_STARTED.includes(status));
+  return html`
+    <${Button} icon=${icons.Plus} onClick=${add}>New task<//>
+    <${GiveTo} nodes=${nodesOf({ graph })} among=${among.map(({ id }) => id)} onChoose=${(id) => give(gap, id)} />
+  `;
+}
+
 export function LivePlan({ card }) {
   const { task, tile } = card;
   const tools = html`
@@ -47,9 +75,15 @@ export function LivePlan({ card }) {
     <${Undo} task=${task} />
   `;
   const canChange = !["done", "archived", "running"].includes(task.status);
+  const gapActions = (gap) =>
+    canChange &&
+    html`
+      <${GapActions} card=${card} gap=${gap} />
+    `;
   return html`
     <${Section} title="Plan" tools=${tools}>
       <${Hint} wrap>${card.rationale}<//>
+      <${Requirements} requirements=${card.requirements} actions=${gapActions} />
       <${PlanGraph} graph=${card.graph} onOpen=${openNode} />
       <${Warnings} texts=${card.notes} />
       ${

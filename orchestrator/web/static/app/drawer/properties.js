@@ -2,7 +2,7 @@ import { html, icons } from "../../vendor/ui.js";
 import { act, assign, change, move } from "../actions.js";
 import { request, taskPath } from "../api.js";
 import { agentSpending, modelSpending, moment, money, words } from "../format.js";
-import { confirm } from "../ui/confirm.js";
+import { agrees, confirm } from "../ui/confirm.js";
 import { Button, PrioritySelect, ProfileSelect, Section } from "../ui/controls.js";
 import { SavedInput } from "../ui/fields.js";
 import { toast } from "../ui/toasts.js";
@@ -121,17 +121,17 @@ const LABELS = {
 export function Moves({ card: { task, tile, moves, can_take_over } }) {
   const label = (status) => (task.status === "blocked" && status === "ready" ? "Unblock" : LABELS[status]);
   const isOpen = !["done", "archived"].includes(task.status);
-  async function stop() {
-    const reason = await confirm(task.status === "running" ? "Stop this run?" : "Stop this plan's runs?", {
+  const stop = () =>
+    confirm(task.status === "running" ? "Stop this run?" : "Stop this plan's runs?", {
       text: "The work is ended, and held until you release it. No attempt is lost.",
       field: "Reason (optional)",
       action: "Stop",
+      draft: `${task.id}:stop`,
+      send: (reason) => act(task.id, "stop", { reason }),
     });
-    if (reason !== null) await act(task.id, "stop", { reason });
-  }
   async function takeOver() {
-    const question = { text: "Its run is ended, and it waits until you hand it back.", action: "Take over" };
-    if (task.status === "running" && (await confirm("Take this task over?", question)) === null) return;
+    const text = "Its run is ended, and it waits until you hand it back.";
+    if (task.status === "running" && !(await agrees("Take this task over?", text, "Take over"))) return;
     const opened = await act(task.id, "open");
     if (opened?.notes.length) toast(opened.notes.join("\n"));
   }

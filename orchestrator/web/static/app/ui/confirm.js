@@ -1,15 +1,18 @@
 import { html, signal, useLayoutEffect, useRef } from "../../vendor/ui.js";
-import { useDraft } from "../draft.js";
+import { sendDraft, useDraft } from "../draft.js";
 import { Button, Form, Hint, TextArea } from "./controls.js";
 
 const question = signal(null);
 
-// Resolves to what was typed into `field` ("" if there is none), or to null on cancel. `draft` names where it is kept.
-export function confirm(title, { text, field, action, draft = title }) {
-  return new Promise((answer) => (question.value = { title, text, field, action, draft, answer }));
+// Resolves to what `send` answers, or to null on cancel. `send` is given what was typed into `field`.
+// Those words stay in the draft named `draft` until it answers, so that no failure loses them.
+export async function confirm(title, { text, field, action, draft = title, send = () => true }) {
+  const isAgreed = await new Promise((answer) => (question.value = { title, text, field, action, draft, answer }));
+  if (!isAgreed) return null;
+  return field ? sendDraft(draft, (typed) => send(typed.trim())) : send("");
 }
 
-export const agrees = async (title, text, action) => (await confirm(title, { text, action })) !== null;
+export const agrees = async (title, text, action) => Boolean(await confirm(title, { text, action }));
 
 export function Modal({ title, onClose, children }) {
   const dialog = useRef();
@@ -39,17 +42,17 @@ export function ConfirmDialog() {
 
 function Question({ title, text, field, action, draft, answer }) {
   const [typed, setTyped] = useDraft(draft);
-  function leave(value) {
+  function leave(isAgreed) {
     question.value = null;
-    answer(value);
+    answer(isAgreed);
   }
-  function close(value) {
+  function cancel() {
     setTyped(null);
-    leave(value);
+    leave(false);
   }
   return html`
-    <${Modal} title=${title} onClose=${() => leave(null)}>
-      <${Form} class="stack" onSubmit=${() => close(typed?.trim() ?? "")}>
+    <${Modal} title=${title} onClose=${() => leave(false)}>
+      <${Form} class="stack" onSubmit=${() => leave(true)}>
         <${Hint} wrap>${text}<//>
         ${
           field &&
@@ -61,7 +64,7 @@ function Question({ title, text, field, action, draft, answer }) {
           `
         }
         <div class="row end">
-          <${Button} onClick=${() => close(null)}>Cancel<//>
+          <${Button} onClick=${cancel}>Cancel<//>
           <${Button} primary type="submit">${action}<//>
         </div>
       <//>
