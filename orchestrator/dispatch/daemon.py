@@ -12,6 +12,7 @@ import psutil
 
 from orchestrator import processes
 from orchestrator.board.board import Board
+from orchestrator.dispatch.indexer import Indexer
 from orchestrator.dispatch.open_boards import stamps
 from orchestrator.dispatch.polling import Poll, Poller
 from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, Supervisor, TickReport
@@ -113,6 +114,7 @@ def run_daemon(
         Notifier(home, options.board, news=news).running(is_told_of_changes=True) as notifier,
         noting_standstills(home) as check_for_standstill,
         Poller(home, options.board, polls).running() as poller,
+        Indexer().running() as indexer,
     ):
         _take_daemon_lock(home, daemon_lock_scope)
         # Create the board now, so that it is already being watched when its first card arrives.
@@ -141,6 +143,7 @@ def run_daemon(
                 last_files = None
             _take_daemon_lock(home, daemon_lock_scope)
             notifier.wake(tick.reports)
+            indexer.wake(tick.reports)
             tick.notices += notifier.problems
             tick.notices += [poller.news.get() for _ in range(poller.news.qsize())]
             tick.landed = dispatcher.lander.take_finished()

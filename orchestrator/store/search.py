@@ -115,6 +115,10 @@ class Search:
             self._seen = None
             self._ask(lambda index: index.catch_up(thorough=True))
 
+    def stored_index(self) -> Index | None:
+        """The index that processes share, if the board is to have one. It may outlive the store, and must be closed."""
+        return self._db.stored_index() if self._db.has_stored_index() or not self._is_small() else None
+
     def numbered(self, numbers: Sequence[int]) -> list[CardText]:
         return [card for batch in batches(numbers) for card in self._texts(f"WHERE t.rowid IN ({marks(batch)})", batch)]
 
@@ -138,8 +142,7 @@ class Search:
 
     def _current(self) -> Index:
         if self._index is None:
-            is_stored = self._db.has_stored_index() or not self._is_small()
-            self._index = (self._db.stored_index() if is_stored else None) or MemoryIndex(self._db)
+            self._index = self.stored_index() or MemoryIndex(self._db)
         ends = self._db.rows("SELECT (SELECT MAX(id) FROM task_events), (SELECT MAX(rowid) FROM tasks)")
         if not self._seen or self._seen[0] != ends or time.monotonic() - self._seen[1] > _FRESH_SECONDS:
             self._index.catch_up()
@@ -172,14 +175,18 @@ _TABLES = (
 
 class _Fts5Index(Index):
     position_of = "INSTR"
+    _is_set_up = False
 
-    def catch_up(self, *, thorough: bool = False) -> None:
-        self.db.rows("PRAGMA secure_delete = ON; PRAGMA cache_size = -65536; PRAGMA temp_store = MEMORY")
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        if not self._is_set_up:
+            self.db.rows("PRAGMA secure_delete = ON; PRAGMA cache_size = -65536; PRAGMA temp_store = MEMORY")
+            self._is_set_up = True
         with self.db.transaction():
             if not self.db.value("SELECT 1 FROM sqlite_master"):
                 for statement in _TABLES:
                     self.db.write(statement)
-            super().catch_up(thorough=thorough)
+            yield
 
     def match(self, query: str) -> str:
         return f"s.triago_search MATCH {query}"
@@ -214,5 +221,7 @@ class FileIndex(_Fts5Index):
 
     @contextmanager
     def board(self) -> Iterator[Database]:
+        # Opening a board that has been removed would make it again.
+        self._board.stat()
         with closing(SqliteDatabase(self._board)) as db, db.read_only():
             yield db

@@ -6,13 +6,14 @@ known by their number, which is `tasks.rowid`.
 
 import json
 import re
+import sys
 import threading
 import unicodedata
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
@@ -132,8 +133,10 @@ _WORDS_VERSION = 1
 # each thousand. So a board up to this size is compared at every search, and a larger one once a day.
 _ALWAYS_COMPARED = 2000
 _COMPARE_AGAIN_SECONDS = 24 * 3600
+_CARDS_IN_A_STEP = 500
 _SHORTEST_INFIX = 3
 _MOST_SORTED = 5000
+_COUNTS = "SELECT (SELECT COUNT(*) FROM triago_search_cards), COUNT(*) FROM triago_search_cards WHERE card > ?"
 _CARDS = """SELECT t.rowid, t.title, t.body, (SELECT STRING_AGG(tag, ' ') FROM triago_tags WHERE task_id = t.id), t.id
             FROM tasks t"""
 
@@ -187,39 +190,79 @@ class Index(ABC):
     def close(self) -> None:
         self.db.close()
 
+    def transaction(self) -> AbstractContextManager[None]:
+        """A turn at changing the index."""
+        return self.db.transaction()
+
     def catch_up(self, *, thorough: bool = False) -> None:
-        with self.db.transaction(), self.board() as board:
+        with self.transaction():
+            for _ in self._catching_up(sys.maxsize, 0 if thorough else _COMPARE_AGAIN_SECONDS):
+                pass
+
+    def catching_up_early(self) -> Iterator[None]:
+        """Does what a search would soon have to, and yields between short transactions. It may be left at any yield."""
+        return self._catching_up(_CARDS_IN_A_STEP, _COMPARE_AGAIN_SECONDS // 2)
+
+    def _catching_up(self, step: int, compare_after: int) -> Iterator[None]:
+        """Others may catch up meanwhile. Each step reads its cards in its turn, so none is taken back in time."""
+        with self._turn() as board:
             stored = self.db.value("SELECT position FROM triago_search_position")
             before = Position(**json.loads(stored)) if stored else None
             # Read before the cards, so that a change in between is looked at again next time.
             now = _position_of(board, before.compared_at if before else 0)
-            if before and not thorough and now.cards > _ALWAYS_COMPARED and _log_tells_all(board, before, now):
+            if not (before and _log_tells_all(board, before, now)):
+                # Whoever comes before the last step must compare every card too.
+                before = now = self._move_to(replace(now, compared_at=0))
+            began, touched = board.now(), []
+            was_compared = now.compared_at and 0 <= began - now.compared_at < compare_after
+            thorough = now.cards <= _ALWAYS_COMPARED or not was_compared
+            if not thorough:
                 sql = """SELECT rowid FROM tasks WHERE id IN (SELECT task_id FROM task_events WHERE id > ?)
                          UNION SELECT rowid FROM tasks WHERE rowid > ?"""
                 touched = board.column(sql, [before.last_event, before.last_card])
-                added = self._update(board, sorted(touched))
-                # Deleting a card deletes its events, and logs none.
-                thorough = before.cards + added != now.cards
-            else:
-                thorough = True
-            if thorough:
+        yield from self._updating(touched, step)
+        if thorough or (now != before and self._may_hold_deleted(now)):
+            with self._turn() as board:
                 indexed = self.db.column("SELECT card FROM triago_search_cards")
-                self._update(board, sorted({*board.column("SELECT rowid FROM tasks"), *indexed}))
-                now = replace(now, compared_at=board.now() if now.cards > _ALWAYS_COMPARED else 0)
-            if now != before:
-                self.db.upsert("triago_search_position", "id", id=1, position=json.dumps(asdict(now)))
+                every = {*board.column("SELECT rowid FROM tasks"), *indexed}
+            yield from self._updating(every, step)
+            now = replace(now, compared_at=began if now.cards > _ALWAYS_COMPARED else 0)
+        if now != before:
+            self._move_to(now)
         self.cards, self._matches = now.cards, {}
 
-    def _update(self, board: Database, numbers: Sequence[int]) -> int:
-        """Index those of these cards that have changed, and forget those that are gone. Returns the growth in cards."""
-        growth = 0
+    def _may_hold_deleted(self, now: Position) -> bool:
+        """Deleting a card deletes its events, and logs none."""
+        with self._turn() as board:
+            newer = board.value("SELECT COUNT(*) FROM tasks WHERE rowid > ?", [now.last_card])
+            indexed, past = self.db.rows(_COUNTS, [now.last_card])[0]
+        return bool(indexed - past != now.cards or past > newer)
+
+    @contextmanager
+    def _turn(self) -> Iterator[Database]:
+        with self.transaction(), self.board() as board:
+            yield board
+
+    def _move_to(self, position: Position) -> Position:
+        with self.transaction():
+            self.db.upsert("triago_search_position", "id", id=1, position=json.dumps(asdict(position)))
+        return position
+
+    def _updating(self, cards: Collection[int], step: int) -> Iterator[None]:
+        numbers = sorted(cards)
+        for start in range(0, len(numbers), step):
+            with self._turn() as board:
+                self._update(board, numbers[start : start + step])
+            yield
+
+    def _update(self, board: Database, numbers: Sequence[int]) -> None:
+        """Index those of these cards that have changed, and forget those that are gone."""
         counts: Counter[str] = Counter()
         for batch in batches(numbers):
             cards = {row[0]: row[1:] for row in board.rows(f"{_CARDS} WHERE t.rowid IN ({marks(batch)})", batch)}
             digests = {number: _digest(card) for number, card in cards.items()}
             sql = f"SELECT card, digest FROM triago_search_cards WHERE card IN ({marks(batch)})"
             indexed = dict(self.db.rows(sql, batch))
-            growth += len(cards) - len(indexed)
             if outdated := [number for number, digest in indexed.items() if digests.get(number) != digest]:
                 among = f"IN ({marks(outdated)})"
                 for (text,) in self.db.rows(f"SELECT text FROM triago_search WHERE rowid {among}", outdated):
@@ -236,7 +279,6 @@ class Index(ABC):
                     rows.append((number, digests[number], len(distinct)))
                 self.insert("triago_search_cards", rows)
         self._count_words(counts)
-        return growth
 
     def _count_words(self, changes: Counter[str]) -> None:
         adding = "ON CONFLICT (word) DO UPDATE SET cards = triago_search_words.cards + excluded.cards"
@@ -350,7 +392,6 @@ def _log_tells_all(board: Database, before: Position, now: Position) -> bool:
     logged = board.value("SELECT COUNT(*) FROM task_events WHERE id > ?", [before.last_event])
     return bool(
         before.words_version == now.words_version
-        and 0 <= board.now() - before.compared_at < _COMPARE_AGAIN_SECONDS
         and before.landmarks == _landmarks(board, before.last_card, before.last_event)
         and logged == now.events_ever - before.events_ever
     )

@@ -4,7 +4,8 @@ import json
 import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import islice
 
 import apsw
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from orchestrator.board.create import NewTask, create
 from orchestrator.store import search, search_index
 from orchestrator.store.tasks import TaskFilter
+from tests.support.workers import until
 
 CARDS = {
     "cafe": NewTask("Menu du café", "Crème brûlée, Straße, Łódź", tags=["Urgent", "front-end"]),
@@ -154,6 +156,34 @@ def test_a_change_that_was_rolled_back_is_not_found(board, ids, anywhere):
         create(store, NewTask("Horse"))
         assert not store.tasks.matching(wanted)
         assert store.tasks.matching(TaskFilter(search="horse"))
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_search_is_whole_while_the_index_is_half_built(triago, board, ids, stored, monkeypatch, steps):
+    monkeypatch.setattr(search_index, "_CARDS_IN_A_STEP", 1)
+    with board.read() as store:
+        index = store.search.stored_index()
+    with closing(index):
+        rest = index.catching_up_early()
+        assert len(list(islice(rest, steps))) == steps
+        retitle(triago, ids["cafe"], "Zebra")
+        assert (titles(board, "zebra"), titles(board, "发票")) == ({"Zebra"}, {CARDS["chinese"].title})
+        retitle(triago, ids["cafe"], "Zebra again")
+        list(rest)
+    assert titles(board, "again") == {"Zebra again"}
+
+
+@pytest.mark.sqlite_only
+def test_a_daemon_indexes_a_large_board_with_no_search(board, home, daemon):
+    def indexed():
+        with suppress(apsw.Error), closing(apsw.Connection(f"{board.path}.search", apsw.SQLITE_OPEN_READONLY)) as file:
+            return file.execute("SELECT COUNT(*) FROM triago_search_cards").get
+
+    daemon()
+    with board.write() as store, store.transaction():
+        for number in range(600):
+            create(store, NewTask(f"Card {number}"))
+    until(lambda: indexed() == 600)
 
 
 def test_several_first_searches_at_once(board, ids, stored):
