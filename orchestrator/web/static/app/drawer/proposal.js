@@ -122,7 +122,7 @@ export function Proposal({ card }) {
               <${Button} primary disabled=${busy} onClick=${() => ask(task, "revise", { feedback: UP_TO_DATE })}>
                 Plan again
               <//>
-              <${Button} disabled=${busy} onClick=${restore}>Keep this plan<//>
+              <${Button} disabled=${busy} onClick=${() => restore(revision)}>Keep this plan<//>
             `}
           >
             Have the planner bring it up to date, or keep it as it is. Then you can approve it.
