@@ -148,9 +148,17 @@ def create(store: Store, new: NewTask) -> Task:
         waits_for = [] if new.triage else [one.id for one in prerequisites if not one.finished]
         status = Status.TRIAGE if new.triage else Status.TODO if waits_for else Status.READY
         blank = Task(
-            store.tasks.unused_id(), new.title.strip(), status, store.now(), new.body, created_by=new.created_by
+            store.tasks.unused_id(),
+            new.title.strip(),
+            status,
+            store.now(),
+            new.body,
+            created_by=new.created_by,
+            workspace_kind=kind,
+            workspace_path=path,
+            branch_name=new.branch,
         )
-        task = replace(_as_asked(blank, new), workspace_kind=kind, workspace_path=path, branch_name=new.branch)
+        task = _as_asked(blank, new)
         if new.worktree:
             task = with_worktree(store, task, new.worktree)
         # A card with a profile as its author would otherwise be taken for one that Hermes's worker added.

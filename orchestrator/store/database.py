@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from orchestrator.domain.problem import StoreError
@@ -185,10 +185,10 @@ class Database(ABC):
         return self.rows(sql, values)
 
     def insert(self, table: str, **values: Any) -> None:
-        self.write(_insertion(table, values), list(values.values()))
+        self.write(_insertion(table, *values), list(values.values()))
 
     def insert_numbered(self, table: str, **values: Any) -> int:
-        return int(self.write(f"{_insertion(table, values)} RETURNING id", list(values.values()))[0][0])
+        return int(self.write(f"{_insertion(table, *values)} RETURNING id", list(values.values()))[0][0])
 
     def update(self, table: str, row_id: str | int | None, **changes: Any) -> None:
         assignments = ", ".join(f"{column} = ?" for column in changes)
@@ -198,7 +198,7 @@ class Database(ABC):
         changes = ", ".join(f"{column} = excluded.{column}" for column in values if column != key)
         # A flag is stored as a number, which PostgreSQL does not take a boolean for.
         stored = [int(value) if isinstance(value, bool) else value for value in values.values()]
-        self.write(f"{_insertion(table, values)} ON CONFLICT ({key}) DO UPDATE SET {changes}", stored)
+        self.write(f"{_insertion(table, *values)} ON CONFLICT ({key}) DO UPDATE SET {changes}", stored)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -232,8 +232,9 @@ def _layout(kind: Any) -> tuple[str, set[int]]:
     return ", ".join(one.name for one in columns), {at for at, one in enumerate(columns) if one.type is bool}
 
 
-def _insertion(table: str, values: dict[str, Any]) -> str:
-    return f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+@lru_cache(maxsize=256)
+def _insertion(table: str, *columns: str) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks(columns)})"
 
 
 def to_column(value: Any) -> str | None:

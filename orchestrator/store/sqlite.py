@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from orchestrator.store.search_index import Index
 
 _BUSY_SECONDS = 60
+_LOCK_POLL_SECONDS = 0.005
 _DELETED_WAL_SECONDS = 20
 _ALWAYS_CHECKED_BYTES = 8 * 1024 * 1024
 _ESSENTIAL_TASK_COLUMNS = {"id", "title", "status", "created_at"}
@@ -117,7 +118,7 @@ class BoardFile(BoardStorage):
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with closing(_open_beside_hermes(self.path, clock)) as db:
             db.prepare_for_writing()
-            db.check_format = db.format_version
+            db.check_format = db.recorded_format
             yield Store(db)
 
     @contextmanager
@@ -292,7 +293,7 @@ class SqliteDatabase(Database):
                 # SQLite would go by the umask. It gives the -wal and -shm files the board's own permissions.
                 path.resolve().touch(mode=0o600)
             self._connection = apsw.Connection(str(path or ":memory:"))
-        self._connection.set_busy_timeout(_BUSY_SECONDS * 1000)
+        self._connection.set_busy_handler(_wait_for_lock)
         self._connection.create_scalar_function("has_words", _has_words, 2, deterministic=True)
         self._connection.create_scalar_function("is_utf8", _is_utf8, 1, deterministic=True)
         self._connection.create_scalar_function("is_in", _is_in, 2)
@@ -395,6 +396,10 @@ class SqliteDatabase(Database):
             if (columns := self.columns("tasks")) and not columns.keys() >= _ESSENTIAL_TASK_COLUMNS:
                 raise self.damaged("its tasks table is another program's")
             return 0
+        return self.recorded_format()
+
+    def recorded_format(self) -> int:
+        """Like `format_version`, for a board that Triago is known to have written to."""
         version = int(self.value("SELECT MAX(version) FROM triago_migrations") or 0)
         if version > VERSION:
             raise NewerFile(f"{self.path} was written by a newer Triago (format {version}). Upgrade Triago to open it.")
@@ -537,6 +542,18 @@ class SqliteDatabase(Database):
         if isinstance(error, apsw.BusyError):
             return BoardFileError(f"Another program kept {self.path} locked for {_BUSY_SECONDS} s. Try again.")
         return BoardFileError(f"Cannot use the board file {self.path}: {error}.")
+
+
+def _wait_for_lock(tries: int) -> bool:
+    """Whether to try again, after a pause.
+
+    SQLite's own pauses soon grow to 100 ms, in which hundreds of commits would fit. So the board would stand idle while
+    every writer sleeps.
+    """
+    if tries * _LOCK_POLL_SECONDS >= _BUSY_SECONDS:
+        return False
+    time.sleep(_LOCK_POLL_SECONDS if tries else _LOCK_POLL_SECONDS / 5)
+    return True
 
 
 def _is_query(sql: str) -> bool:

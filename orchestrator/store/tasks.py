@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from orchestrator.domain.problem import UnknownTask
@@ -17,6 +18,8 @@ from orchestrator.store.holds import REAL_STATUS
 _FIELDS = [field.name for field in fields(Task)]
 _STATUS, _PRIORITY, _SKILLS = map(_FIELDS.index, ("status", "priority", "skills"))
 _SELECTED = ", ".join(REAL_STATUS if name == "status" else f"t.{name}" for name in _FIELDS)
+_INSERT = f"INSERT INTO tasks ({', '.join(_FIELDS)}) VALUES ({marks(_FIELDS)})"
+_values_of = attrgetter(*_FIELDS)
 # Tasks made in the same second keep the order in which they were made.
 OLDEST_FIRST = "t.created_at, t.rowid"
 DISPATCH_ORDER = f"COALESCE(t.priority, 0) DESC, {OLDEST_FIRST}"
@@ -197,8 +200,9 @@ class Tasks(Statements):
         return task_id
 
     def insert(self, task: Task) -> None:
-        values = {name: getattr(task, name) for name in _FIELDS}
-        self._db.insert("tasks", **values | {"skills": to_column(task.skills or None)})
+        values = list(_values_of(task))
+        values[_SKILLS] = to_column(task.skills or None)
+        self._db.write(_INSERT, values)
 
     def update(self, task: Task, **changes: Any) -> Task:
         if "status" in changes:
