@@ -22,12 +22,11 @@ def test_the_header_has_room_for_a_long_name_and_changes_the_project(
     assert page.locator(".switcher").evaluate(
         "box => { const shown = box.offsetWidth; box.style.maxWidth = 'none'; return shown === box.offsetWidth; }"
     )
-    button(page, "Project main").click()
+    page.get_by_role("link", name="Project main").click()
     page.get_by_label("Check, before").fill("test -e README")
-    check_looks(page, "project", "dialog")
     button(page, "Save").click()
-    expect(page.locator("dialog").get_by_role("button")).to_have_text(["Close"])
-    expect(page.locator("dialog").get_by_role("status")).to_have_count(0)
+    expect(page.get_by_role("region", name="Project").get_by_role("button")).to_have_count(0)
+    expect(page.get_by_role("region", name="Project").get_by_role("status")).to_have_count(0)
     assert api.get("/project", board=slug)["project"]["check"] == "test -e README"
 
 

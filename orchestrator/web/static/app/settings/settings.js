@@ -9,6 +9,9 @@ import { automation } from "../state.js";
 import { Form, Message, Notice, ProfileSelect, Section, Select, TextArea } from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard, SavedInput } from "../ui/fields.js";
 import { Profiles } from "./profiles.js";
+import { Project } from "./project.js";
+import { Sandbox } from "./sandbox.js";
+import { Setting } from "./setting.js";
 
 const DEAREST = 5;
 
@@ -19,6 +22,8 @@ export default function Settings() {
       <div class="page-body">
         <h1>Settings</h1>
         <${Notice} tone="warning">${!settings && error && `${error.message} The page keeps trying.`}<//>
+        <${Project} />
+        <${Sandbox} />
         ${
           settings &&
           html`
@@ -42,18 +47,6 @@ const set =
   (key, read = (value) => value) =>
   (value) =>
     send("PUT", "/orchestration", { [key]: read(value) });
-
-function Setting({ name, help, children }) {
-  return html`
-    <label class="setting">
-      <span class="grow">
-        <strong>${name}</strong>
-        <span class="muted"><${Message} text=${help} /></span>
-      </span>
-      ${children}
-    </label>
-  `;
-}
 
 function Orchestration({ settings }) {
   const approvals = [
