@@ -1,7 +1,7 @@
 import { html, icons } from "../../vendor/ui.js";
 import { act, assign, change, move } from "../actions.js";
 import { request, taskPath } from "../api.js";
-import { agentSpending, modelSpending, moment, money, words } from "../format.js";
+import { agentSpending, modelSpending, moment, money } from "../format.js";
 import { agrees, confirm } from "../ui/confirm.js";
 import { Button, PrioritySelect, ProfileSelect, Section } from "../ui/controls.js";
 import { SavedInput } from "../ui/fields.js";
@@ -13,13 +13,21 @@ function uncommitted({ uncommitted: names, uncommitted_count: count }) {
   return shown.join(", ") + (count > shown.length ? ` and ${count - shown.length} more` : "");
 }
 
+// Commas part tags, so a tag that has one stands in quotes, as in a CSV file.
+const tagsText = (tags) => tags.map((tag) => (/,|^"/.test(tag) ? `"${tag.replaceAll('"', '""')}"` : tag)).join(", ");
+const tagsIn = (text) =>
+  [...text.matchAll(/\s*"((?:[^"]|"")*)"\s*(?=,|$)|[^,]+/g)]
+    .map(([plain, quoted]) => (quoted?.replaceAll('""', '"') ?? plain).trim())
+    .filter(Boolean);
+
 export function Properties({ card }) {
   const { task, tile, check, worktree, spending, routing_reason: reason } = card;
   // A proposal of one task is about the card itself, so there is one assignee for both.
   const rewrite = card.proposal?.verb !== "replan" && card.proposal?.tasks.length === 1 ? card.proposal.tasks[0] : null;
   // Only the difference is sent, so a tag that the page has not heard of yet stays.
   function retag(text) {
-    const body = { add_tags: words(text), remove_tags: tile.tags.filter((tag) => !words(text).includes(tag)) };
+    const tags = tagsIn(text);
+    const body = { add_tags: tags, remove_tags: tile.tags.filter((tag) => !tags.includes(tag)) };
     return request("PATCH", taskPath(task.id), { body });
   }
   const titleOf = (id) =>
@@ -47,7 +55,8 @@ export function Properties({ card }) {
       <${SavedInput}
         aria-label="Tags"
         placeholder="None"
-        value=${tile.tags.join(", ")}
+        title="Commas part tags. Put a tag that has a comma in quotes."
+        value=${tagsText(tile.tags)}
         draft="${task.id}:tags"
         store=${retag}
       />

@@ -1,11 +1,11 @@
 // Bringing a backlog onto the board after a preview, and saving the board as a file.
-import { html, icons, useEffect, useMemo, useState } from "../../vendor/ui.js";
+import { html, icons, useEffect, useLayoutEffect, useMemo, useState } from "../../vendor/ui.js";
 import { PREFIX, query, request, token } from "../api.js";
 import { useDraft } from "../draft.js";
 import { capital, counted, number, unmasked } from "../format.js";
 import { refresh } from "../live.js";
 import { boardSlug, linkProps } from "../route.js";
-import { filters } from "../state.js";
+import { filters, reviewFirst } from "../state.js";
 import { StatusIcon } from "../ui/badges.js";
 import { Button, Checkbox, Icon, Notice, Section, Select, TextArea } from "../ui/controls.js";
 import { FileButton, checkFile, useDrop } from "../ui/files.js";
@@ -67,11 +67,18 @@ function Import() {
   const [sheets, setSheets] = useState("");
   const [outcome, setOutcome] = useState(null);
   const body = useMemo(() => file ?? (pasted?.trim() ? new Blob([pasted]) : null), [file, pasted]);
-  const map = Object.entries(columns).flatMap(([field, name]) => (name.trim() ? `${field}=${name}` : []));
+  const named = Object.entries(columns).filter(([, name]) => name.trim());
+  const map = named.map(([field, name]) => `${field}=${name}`);
   // No sheet's name can hold a slash.
   const sheet = file ? sheets.split("/").filter((name) => name.trim()) : [];
-  const params = { ...options, map, sheet, name: file?.name, tenant: filters.value.tenant };
+  const params = { ...options, map, sheet, name: file?.name, tenant: filters.value.tenant, preview: reviewFirst.value };
   const preview = usePreview(body, params);
+  // What was said of one file or text does not hold for the next.
+  useLayoutEffect(() => {
+    setColumns({});
+    setSheets("");
+    setOptions((before) => ({ ...before, format: "", trust: false }));
+  }, [file, !body]);
 
   async function take([chosen, ...others]) {
     try {
@@ -82,9 +89,6 @@ function Import() {
         .arrayBuffer()
         .catch(() => Promise.reject(new Error(`${chosen.name} cannot be read as a file.`)));
       setFile(new File([bytes], chosen.name));
-      setColumns({});
-      setSheets("");
-      setOptions((before) => ({ ...before, format: "" }));
       setOutcome(null);
     } catch (error) {
       setOutcome({ problem: error.message });
@@ -150,6 +154,9 @@ function Import() {
         html`
           <div class="row choices">
             ${option("include_closed", "Include closed items")} ${option("plan", "Let automation plan them")}
+            <${Checkbox} checked=${reviewFirst.value} onToggle=${(value) => (reviewFirst.value = value)}>
+              Review the plan first
+            <//>
             ${option("trust", "I vouch for all its text")}
           </div>
           <div class="column-names">
@@ -178,7 +185,10 @@ function Import() {
             }
           </div>
           <details>
-            <summary>Name the columns</summary>
+            <summary class="wrap">
+              Name the
+              columns${named.length > 0 && `: ${named.map(([field, name]) => `${COLUMNS[field]} is “${name}”`).join(", ")}`}
+            </summary>
             <div class="column-names">
               ${Object.entries(COLUMNS).map(
                 ([field, label]) => html`
