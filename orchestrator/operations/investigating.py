@@ -111,6 +111,7 @@ class Investigated:
         plan = {
             "runs": self.runs,
             "unsandboxed": self.unsandboxed,
+            "unfinished": self.unfinished,
             **bounds,
             "passed_over": passed_over,
             "refused": refused,

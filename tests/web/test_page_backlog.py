@@ -1,11 +1,15 @@
 """Triaging a backlog on the page."""
 
 import json
+from contextlib import closing
 
+import apsw
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import button, check_looks
+from tests.backlog.test_investigating import FILES, REPRODUCES
+from tests.support.git import commit_files
+from tests.support.page import button, check_looks, drop
 from tests.support.replies import PLAN, opinions
 from tests.support.workers import until
 
@@ -65,16 +69,134 @@ def test_a_backlog_is_decided_by_key_and_each_decision_can_be_taken_back(triago,
     assert (triago.task(leak)["priority"], len(server.requests)) == (0, 1)
 
 
-def test_quick_keys_each_decide_on_their_own_card(triago, api, visit):
-    for number in range(4):
+@pytest.mark.sqlite_only
+def test_quick_keys_on_a_slow_server_are_shown_as_unsaved_and_outlive_the_page(triago, api, home, visit):
+    for number in range(11):
         api.create(f"Card {number}", triage=True)
     page = visit("?view=triage")
     button(page, "Suggest without a model").click()
     expect(page.get_by_text("Nothing was spent")).to_be_visible()
-    expect(page.locator(".backlog-list strong")).to_have_count(4)
-    page.keyboard.type("xxx")
-    expect(page.locator(".backlog-list strong")).to_have_count(1)
-    until(lambda: len(triago("list", "--json").json) == 1)
+    expect(page.locator(".backlog-list strong")).to_have_count(11)
+    with closing(apsw.Connection(str(home / "kanban.db"))) as slow:
+        slow.set_busy_timeout(10_000)
+        slow.execute("BEGIN IMMEDIATE")
+        page.keyboard.type("x" + "a" * 9)
+        expect(page.locator(".backlog-foot")).to_contain_text("Saving 10 decisions…")
+        assert not page.evaluate("dispatchEvent(new Event('beforeunload', { cancelable: true }))")
+        # The person leaves in spite of the warning.
+        page.close()
+    until(lambda: len(api.get("/triage")["cards"]) == 1)
+    assert len(triago("list", "--json").json) == 10
+
+
+def test_a_decision_and_its_undo_act_on_the_cards_that_are_shown(triago, api, visit):
+    api.create(CRASH, body=CRASH_BODY)
+    other = api.create("Vouchers break payment")
+    copy, spam = api.create(CRASH, body=CRASH_BODY, triage=True), api.create("Buy watches", triage=True)
+    api.post("/triage", {"all": True, "use_model": False})
+    page = visit("?view=triage")
+    said = page.locator(".backlog-foot")
+    expect(page.locator(".backlog-card .title")).to_have_text("Buy watches")
+    page.keyboard.press("x")
+    page.get_by_label("Find another card").fill("Vouchers")
+    button(page.locator(".picker"), "ready Vouchers break payment").click()
+    expect(page.get_by_role("group", name="Suggestion")).to_contain_text("You chose another original")
+    button(page, "Accept, and close").click()
+    expect(said).to_contain_text("as a duplicate of “Vouchers break payment”")
+    assert api.get(f"/tasks/{copy}")["suggestion"]["duplicate_of"] == other
+
+    page.route("**/triage/undo?*", lambda route: route.abort())
+    page.keyboard.type("uu")
+    expect(page.get_by_label("Messages")).to_contain_text("cannot be reached")
+    page.unroute("**/triage/undo?*")
+    page.keyboard.press("u")
+    expect(said).to_contain_text("Declined “Buy watches”")
+    assert (triago.status(copy), triago.status(spam)) == ("triage", "archived")
+
+
+def test_asking_during_an_outage_shows_its_cause_after_a_reload_and_can_be_cancelled(api, serve, visit):
+    serve(lambda _: 503)
+    api.create(triage=True)
+    page = visit("?view=triage")
+    button(page, "Ask the model…").click()
+    button(page.locator("dialog"), "Ask").click()
+    notice = page.get_by_role("status").filter(has_text="provider is not answering")
+    expect(notice).to_contain_text("503")
+    page.reload()
+    button(notice, "Cancel").click()
+    expect(page.get_by_text("Assessing was cancelled")).to_be_visible()
+    expect(button(page, "Ask the model…")).to_be_enabled()
+
+
+def test_the_accepted_cards_that_are_shown_start_in_that_order(triago, api, serve, visit):
+    small = {"size": "small", "risk": "none", "assignee": "backend"}
+    reply = opinions(Large={"size": "large"}, Typo=small, Leak=small | {"priority": 2}, Late=small)
+    serve(lambda request: json.dumps(reply(request)))
+    large, typo, leak = (triago.card(title, "--hold") for title in ("Large rewrite", "Typo", "Leak"))
+    late = triago.card("Late", "--hold", "--priority", "-1")
+    api.post("/triage", {"all": True})
+    page = visit("?view=triage")
+    rows = page.locator(".backlog-list li")
+    expect(rows.first).to_contain_text("No priority Suggested: Urgent")
+    expect(rows.last).to_contain_text("Low")
+    check_looks(page, "priorities", ".backlog-card")
+    page.keyboard.type("aaa")
+    button(page, "Start 3 accepted…").click()
+    expect(page.locator(".starting strong")).to_have_text(["Leak", "Typo", "Large rewrite"])
+    api.post("/triage/accept", {"ids": [late]})
+    check_looks(page, "starting", ".starting")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Started 2 cards. Released 1 card to be planned.")).to_be_visible()
+    assert [one["id"] for one in triago("list", "--status", "ready", "--json").json] == [leak, typo]
+    assert [bool(triago.show(one)["held"]) for one in (large, late)] == [False, True]
+
+
+def test_a_bug_is_investigated_after_a_question_and_shows_its_evidence(triago, crew, repository, visit, monkeypatch):
+    monkeypatch.chdir(repository)
+    commit_files(repository, FILES)
+    slug = triago("project", "--check", "sh check.sh", "--json").json["board"]
+    crew.hire(REPRODUCES)
+    bug = triago.card("half(3) is wrong", "--assignee", "backend", "--hold")
+    triago.card("Add a dark theme", "--hold")
+    triago("triage", bug, "--no-model")
+    page = visit(f"?view=triage&board={slug}")
+    button(page, "Investigate bugs…").click()
+    expect(page.locator("dialog")).to_contain_text("1 agent run, by backend (no sandbox). Each is stopped at $2.00")
+    assert triago.show(bug)["investigation"] is None
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Investigated 1 card. Reproduced: 1.")).to_be_visible()
+    for text in ("New test tests/test_odd.py", "1 != 1.5", "calc.py:5: return n // 2"):
+        expect(page.get_by_role("region", name="Evidence")).to_contain_text(text)
+    check_looks(page, "evidence", ".finding")
+    button(page, "Assess it again").click()
+    expect(button(page, "Accept")).to_be_enabled()
+    page.keyboard.press("o")
+    button(page.locator(".drawer"), "Drop the test…").click()
+    button(page.locator("dialog"), "Drop the test").click()
+    expect(page.locator(".drawer .finding")).to_contain_text("no work has to pass it")
+
+
+def test_an_import_follows_what_is_on_screen_and_keeps_its_tags_whole(triago, api, visit):
+    page = visit("?view=transfer")
+    drop(page.locator(".dropzone"), "first.csv", "Was,Wer\nFirst,Ann\n")
+    page.get_by_text("Name the columns", exact=True).click()
+    page.get_by_label("Title").fill("Wer")
+    expect(page.locator(".previewed")).to_have_text("Ann")
+    expect(page.locator("summary")).to_contain_text("Title is “Wer”")
+    button(page, "Import 1 card").click()
+    page.get_by_label("Paste a list").fill(json.dumps([{"title": "Second", "labels": ["bug", "size: s, m"]}]))
+    expect(page.locator(".previewed")).to_have_text("Second")
+    expect(page.get_by_label("Review the plan first")).to_be_checked()
+    button(page, "Import 1 card").click()
+    (made,) = until(lambda: api.get("/search", q="Second"))
+    assert api.get(f"/tasks/{made['id']}")["preview"]
+
+    page.goto(f"{api.address}/?task={made['id']}")
+    tags = page.get_by_label("Tags")
+    tags.fill(tags.input_value() + ", #billing, Bug")
+    tags.press("Enter")
+    expect(tags).to_have_value('billing, bug, "size: s, m"')
+    assert api.tile(made["id"])["tags"] == ["billing", "bug", "size: s, m"]
 
 
 def test_the_drawer_has_the_suggestion_related_cards_and_files(triago, api, serve, bench, visit):

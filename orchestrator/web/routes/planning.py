@@ -245,7 +245,10 @@ async def investigate(launch: Launch, wanted: TheFilter, body: Investigating) ->
     request = investigating.InvestigateRequest(wanted=wanted, **body.model_dump(exclude={"all"}))
 
     def work(job: Running) -> Json:
-        return investigating.investigate(launch.board, PERSON, request, job).json()
+        found = investigating.investigate(launch.board, PERSON, request, job)
+        if problem := next(iter(found.refused.values()), None):
+            job.fail(problem)
+        return _with_problems(found)
 
     return await launch(JobKind.INVESTIGATE, None, body, work)
 
@@ -270,7 +273,7 @@ class Accepting(Deciding):
 @router.post("/triage/accept")
 def accept_suggestions(board: TheBoard, wanted: TheFilter, cards: Accepting) -> Json:
     """Make the suggested changes. `all` closes no card, and lists those that it would under `to_name`."""
-    return _decisions_json(
+    return _with_problems(
         assessing.decide(board, PERSON, cards.ids, wanted, accept=True, shown=cards.shown, reason=cards.reason)
     )
 
@@ -278,7 +281,7 @@ def accept_suggestions(board: TheBoard, wanted: TheFilter, cards: Accepting) -> 
 @router.post("/triage/dismiss")
 def dismiss_suggestions(board: TheBoard, wanted: TheFilter, cards: Deciding) -> Json:
     """Drop the suggestions."""
-    return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=False, shown=cards.shown))
+    return _with_problems(assessing.decide(board, PERSON, cards.ids, wanted, accept=False, shown=cards.shown))
 
 
 @router.get("/triage/start")
@@ -290,19 +293,19 @@ def accepted_cards(board: TheBoard, wanted: TheFilter) -> Json:
 @router.post("/triage/start")
 def start_cards(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
     """Release accepted cards. A small one starts as it is, and the others are left to be planned."""
-    return _decisions_json(assessing.start(board, PERSON, cards.ids, wanted))
+    return _with_problems(assessing.start(board, PERSON, cards.ids, wanted))
 
 
 @router.post("/triage/close")
 def close_cards(board: TheBoard, body: Closing) -> Json:
     """Archive cards on your own verdict."""
-    return _decisions_json(assessing.close(board, PERSON, body.ids, body.duplicate_of, body.reason))
+    return _with_problems(assessing.close(board, PERSON, body.ids, body.duplicate_of, body.reason))
 
 
 @router.post("/triage/undo")
 def undo_decisions(board: TheBoard, cards: Named) -> Json:
     """Take back the last decision on each card. A card that has been planned since is refused."""
-    return _decisions_json(assessing.undo(board, PERSON, cards.ids))
+    return _with_problems(assessing.undo(board, PERSON, cards.ids))
 
 
 @router.get("/tasks/{task_id}/related")
@@ -311,5 +314,5 @@ def related(board: TheBoard, task_id: str, limit: Annotated[int, Query(ge=1, le=
     return assessing.related_json(board, task_id, limit)
 
 
-def _decisions_json(decisions: assessing.Decisions) -> Json:
-    return decisions.json() | {"problems": {task_id: problem_json(why) for task_id, why in decisions.refused.items()}}
+def _with_problems(result: assessing.Decisions | investigating.Investigated) -> Json:
+    return result.json() | {"problems": {task_id: problem_json(why) for task_id, why in result.refused.items()}}

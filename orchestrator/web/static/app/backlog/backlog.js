@@ -5,69 +5,27 @@ import { useDraft } from "../draft.js";
 import { Markdown } from "../drawer/markdown.js";
 import { counted, number, unmasked } from "../format.js";
 import { useResource } from "../live.js";
-import { boardSlug, go, linkProps, route } from "../route.js";
+import { go, linkProps } from "../route.js";
 import { filters } from "../state.js";
 import { StatusIcon, Tags } from "../ui/badges.js";
-import { Button, Icon, Notice, Section } from "../ui/controls.js";
+import { Icon, Notice, Section } from "../ui/controls.js";
 import { TaskPicker } from "../ui/picker.js";
 import { AssessButtons, AssessOutcome } from "./assessing.js";
-import { LikelyDuplicate, RelatedFiles, Suggested, Suggestion, closes, decide, useRelated } from "./suggestion.js";
+import { useDecisions } from "./decisions.js";
+import { Evidence } from "./evidence.js";
+import { InvestigateAll, InvestigationOutcome, investigate, mayInvestigate } from "./investigating.js";
+import { Keyed, useKeys } from "./keys.js";
+import { StartAccepted } from "./starting.js";
+import { LikelyDuplicate, RelatedFiles, Suggested, Suggestion, closes, useRelated } from "./suggestion.js";
 
 const ROWS_A_PAGE = 100;
-
-// Runs the action of a key that is pressed outside any field or dialog. This goes before the page's own shortcuts.
-function useKeys(actions) {
-  const latest = useRef();
-  latest.current = actions;
-  useLayoutEffect(() => {
-    function onKeyDown(event) {
-      const isTaken = event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey;
-      const isElsewhere =
-        route.peek().task || event.target.closest("dialog, textarea, select, .picker, input:not([type=radio])");
-      const action = latest.current[event.key];
-      if (isTaken || isElsewhere || !action) return;
-      event.preventDefault();
-      // A key that is held down must not decide on card after card.
-      if (!event.repeat || action.repeats) action();
-    }
-    document.addEventListener("keydown", onKeyDown);
-    return () => document.removeEventListener("keydown", onKeyDown);
-  }, []);
-}
-
-// A card leaves the list at its key, and its request follows. Requests go in order, so an undo waits for its decision.
-function useDecisions(cards, onBack) {
-  const [leaving, setLeaving] = useState([]);
-  const [made, setMade] = useState([]);
-  const { current: state } = useRef({ queue: Promise.resolve(), made: [], params: { board: boardSlug.peek() } });
-  const enqueue = (step) => (state.queue = state.queue.then(step).then(() => setMade([...state.made])));
-  const bringBack = (id) => setLeaving((ids) => ids.filter((one) => one !== id));
-  useEffect(() => setLeaving((ids) => ids.filter((id) => cards?.some((card) => card.id === id))), [cards]);
-  function make(card, verb, said, more, onDone) {
-    setLeaving((ids) => [...ids, card.id]);
-    enqueue(async () => {
-      const kept = await decide(verb, card.id, more, state.params);
-      if (kept === null) return bringBack(card.id);
-      state.made.push({ id: card.id, said: `${said} ${kept}` });
-      onDone?.();
-    });
-  }
-  const undo = () =>
-    enqueue(async () => {
-      const last = state.made.pop();
-      if (!last || (await decide("undo", last.id, {}, state.params)) === null) return;
-      bringBack(last.id);
-      onBack(last.id);
-    });
-  return { waiting: cards?.filter((card) => !leaving.includes(card.id)), last: made.at(-1), make, undo };
-}
 
 export default function BacklogView() {
   const wanted = { tenant: filters.value.tenant };
   const { data, error } = useResource("/triage", wanted, { rest: 500 });
   const [chosenId, choose] = useState(null);
   const [most, setMost] = useState(ROWS_A_PAGE);
-  const { waiting, last, make, undo } = useDecisions(data?.cards, choose);
+  const { waiting, unsaved, last, make, undo } = useDecisions(data?.cards, choose);
   // If the chosen card leaves by another hand, none takes its place: the next key was meant for that card.
   const position = chosenId === null ? 0 : (waiting?.findIndex((card) => card.id === chosenId) ?? 0);
   const current = waiting?.[position];
@@ -96,8 +54,11 @@ export default function BacklogView() {
             ${waiting?.length > 0 && `${number(waiting.length)} to decide`}${wanted.tenant && ` for ${wanted.tenant}`}
           </span>
           <${AssessButtons} wanted=${wanted} />
+          <${InvestigateAll} wanted=${wanted} />
+          <${StartAccepted} wanted=${wanted} disabled=${unsaved > 0} />
         </div>
         <${AssessOutcome} />
+        <${InvestigationOutcome} />
         <${Notice} tone="danger" title="The suggestions cannot be read">${error?.message}<//>
       </div>
       ${
@@ -160,19 +121,14 @@ export default function BacklogView() {
             `
       }
       <div class="backlog-foot">
-        <span class="grow clamp muted" role="status">${last?.said ?? "J and K move between cards."}</span>
+        <span class="grow clamp muted" role="status">
+          ${unsaved ? `Saving ${counted(unsaved, "decision")}…` : (last?.said ?? "J and K move between cards.")}
+        </span>
         <${Keyed} letter="U" disabled=${!last} onClick=${undo}>Undo<//>
       </div>
     </div>
   `;
 }
-
-const Keyed = ({ letter, children, ...rest }) => html`
-  <${Button} aria-keyshortcuts=${letter} ...${rest}>
-    ${children}
-    <kbd aria-hidden="true" data-key=${letter} />
-  <//>
-`;
 
 function Detail({ suggestion, onDecide }) {
   const { id, title } = suggestion;
@@ -190,27 +146,40 @@ function Detail({ suggestion, onDecide }) {
   const found = related?.cards ?? [];
   const candidates = [...found, ...(original && !found.some((one) => one.id === original.id) ? [original] : [])];
   const named = `“${title}”`;
+  const isOverruled = suggested && original.id !== suggested.id;
+  const shown = { [id]: suggestion.digest };
 
-  const close = (said, more) => onDecide("close", said, { reason: reason ?? "", ...more }, () => setReason(null));
+  const close = (said, more, verb = "close") =>
+    onDecide(verb, said, { reason: reason ?? "", ...more }, () => setReason(null));
+  const asDuplicate = original && `Closed ${named} as a duplicate of “${original.title}”.`;
   const decline = () => close(`Declined ${named}.`);
-  const dismiss = () => onDecide("dismiss", `Dismissed the suggestion for ${named}.`);
+  const dismiss = () => onDecide("dismiss", `Dismissed the suggestion for ${named}.`, { shown });
   function accept() {
     if (suggestion.is_outdated) return;
-    if (closes(suggestion) && reason) close(`Closed ${named}.`, { duplicate_of: suggestion.duplicate_of });
-    else onDecide("accept", closes(suggestion) ? `Closed ${named}.` : `Accepted the suggestion for ${named}.`);
+    if (isOverruled) markDuplicate();
+    else if (closes(suggestion)) close(suggested ? asDuplicate : `Closed ${named}.`, { shown }, "accept");
+    else onDecide("accept", `Accepted the suggestion for ${named}.`, { shown });
   }
   function markDuplicate() {
-    if (original) close(`Closed ${named} as a duplicate of “${original.title}”.`, { duplicate_of: original.id });
+    if (original) close(asDuplicate, { duplicate_of: original.id });
     else chooser.current.querySelector("input").focus();
   }
   const digits = Object.fromEntries(candidates.map((one, index) => [index + 1, () => setPicked(one)]));
-  useKeys({ a: accept, d: markDuplicate, x: decline, s: dismiss, o: () => go({ task: id }), ...digits });
+  const lookInto = () => mayInvestigate() && investigate({ ids: [id], fresh: true });
+  const open = () => go({ task: id });
+  useKeys({ a: accept, d: markDuplicate, x: decline, s: dismiss, i: lookInto, o: open, ...digits });
   return html`
     <article class="backlog-card" aria-label=${title}>
       <div class="backlog-text" tabindex="0">
         <div class="row">
           <h2 class="title grow" dir="auto">${unmasked(title)}</h2>
-          <${Keyed} quiet letter="O" onClick=${() => go({ task: id })}>Open<//>
+          ${
+            mayInvestigate() &&
+            html`
+              <${Keyed} quiet letter="I" onClick=${lookInto}>Investigate…<//>
+            `
+          }
+          <${Keyed} quiet letter="O" onClick=${open}>Open<//>
         </div>
         ${
           card?.tile.tags.length > 0 &&
@@ -220,8 +189,13 @@ function Detail({ suggestion, onDecide }) {
             </div>
           `
         }
-        <${Suggestion} suggestion=${suggestion} />
+        <${Suggestion} suggestion=${suggestion}>
+          <${Notice} tone="accent slim" icon=${icons.Copy}>
+            ${isOverruled && `You chose another original: “${original.title}”.`}
+          <//>
+        <//>
         <${Markdown} text=${card?.task.body} />
+        <${Evidence} card=${card} />
         <${Section} title="If it is a duplicate, of which card?">
           <div class="stack originals" ref=${chooser}>
             ${candidates.map(

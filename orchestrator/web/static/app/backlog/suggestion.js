@@ -1,13 +1,13 @@
 // What triage suggests for a card, and the cards and files that bear on it.
 import { html, icons } from "../../vendor/ui.js";
-import { send } from "../actions.js";
 import { taskPath } from "../api.js";
 import { capital, unmasked } from "../format.js";
 import { useResource } from "../live.js";
 import { linkProps } from "../route.js";
 import { Assignee, Chip, Priority, Tags, TaskLink } from "../ui/badges.js";
-import { Button, Section } from "../ui/controls.js";
-import { toastProblem } from "../ui/toasts.js";
+import { Button, Icon, Section } from "../ui/controls.js";
+import { AssessAgain } from "./assessing.js";
+import { decide } from "./decisions.js";
 
 const VERDICTS = {
   ready: ["Ready", "success", icons.CircleCheck],
@@ -20,14 +20,34 @@ const MOST_RELATED = 5;
 
 export const closes = ({ verdict }) => ["duplicate", "fixed", "decline"].includes(verdict);
 
+// The card's own priority, and then the suggested one if that is another.
+function Priorities({ suggestion: { own_priority: own, priority } }) {
+  if (priority === null || priority === own)
+    return html`
+      <${Priority} level=${own} />
+    `;
+  const chip = (level) => html`
+    <${Priority} level=${level} />
+    <${Chip}>${!level && "No priority"}<//>
+  `;
+  return html`
+    <span class="row suggested-priority" title="Its own priority, and the suggested one">
+      ${chip(own)}
+      <${Icon} of=${icons.ArrowRight} size=${12} />
+      <span class="unseen">Suggested:</span>
+      ${chip(priority)}
+    </span>
+  `;
+}
+
 export function Suggested({ suggestion }) {
-  const { verdict, priority, size, split, tags, assignee, is_outdated: isOutdated } = suggestion;
+  const { verdict, size, split, tags, assignee, is_outdated: isOutdated } = suggestion;
   const [label, tone, icon] = VERDICTS[verdict] ?? [];
   return html`
     <span class="row suggested">
       <${Chip} tone=${tone} icon=${icon}>${label}<//>
       <${Chip} tone="warning">${isOutdated && "Changed since"}<//>
-      <${Priority} level=${priority} />
+      <${Priorities} suggestion=${suggestion} />
       <${Chip}>${size && capital(size)}<//>
       <${Chip} icon=${icons.Workflow}>${split && "Split it"}<//>
       <${Tags} tags=${tags} />
@@ -95,20 +115,12 @@ export function Suggestion({ suggestion, children }) {
           <p class="warning-text">
             The card has changed since this was suggested, so it must be assessed again before you accept.
           </p>
+          <${AssessAgain} suggestion=${suggestion} />
         `
       }
       ${children}
     </div>
   `;
-}
-
-// Returns what there is to tell besides the decision, which may be empty. Or null, after showing why nothing was done.
-export async function decide(verb, id, more = {}, params = {}) {
-  const answer = await send("POST", `/triage/${verb}`, { ids: [id], ...more }, params);
-  if (answer?.refused[id]) toastProblem(answer.problems[id]);
-  const kept = answer?.cards.flatMap((card) => card.unchanged);
-  const start = answer?.cards.some((card) => card.started) ? ["It starts as it is."] : [];
-  return answer?.ok ? [...start, ...kept.map((what) => `Left as it is: ${what}.`)].join(" ") : null;
 }
 
 export function CardSuggestion({ card: { task, suggestion } }) {
@@ -134,13 +146,16 @@ export function CardSuggestion({ card: { task, suggestion } }) {
       </div>
     `;
   if (task.status !== "triage" || suggestion.state !== "suggested") return null;
+  const shown = { [task.id]: suggestion.digest };
   return html`
     <${Suggestion} suggestion=${suggestion}>
       <div class="row">
-        <${Button} primary disabled=${suggestion.is_outdated} onClick=${() => decide("accept", task.id)}>
+        <${Button} primary disabled=${suggestion.is_outdated} onClick=${() => decide("accept", task.id, { shown })}>
           ${closes(suggestion) ? "Close the card" : "Accept"}
         <//>
-        <${Button} onClick=${() => decide("dismiss", task.id)}>${closes(suggestion) ? "Keep it" : "Dismiss"}<//>
+        <${Button} onClick=${() => decide("dismiss", task.id, { shown })}>
+          ${closes(suggestion) ? "Keep it" : "Dismiss"}
+        <//>
       </div>
     <//>
   `;

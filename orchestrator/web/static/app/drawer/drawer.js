@@ -1,5 +1,6 @@
 import { html, icons, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
 import { taskPath } from "../api.js";
+import { Evidence } from "../backlog/evidence.js";
 import { CardSuggestion, Related } from "../backlog/suggestion.js";
 import { capital } from "../format.js";
 import { Connection } from "../header.js";
@@ -94,6 +95,7 @@ function Content({ id }) {
                   `
             }
             <${Description} card=${card} />
+            <${Evidence} card=${card} />
             ${
               task.result &&
               html`
