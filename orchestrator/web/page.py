@@ -2,12 +2,11 @@
 
 import re
 import zlib
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
-from fastapi import FastAPI, Response
-from fastapi.responses import FileResponse, HTMLResponse
-from fastapi.staticfiles import StaticFiles
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse
 
 from orchestrator.web.access import VERSIONED
 
@@ -15,26 +14,50 @@ _STATIC = Path(__file__).resolve().with_name("static")
 _IMPORT = re.compile(r'^(?:import|export) (?:[^";]*from )?"(\.[^"]+)";', re.MULTILINE)
 _LATER_IMPORT = re.compile(r'import\("(\.[^"]+)"\)')
 _STYLE_IMPORT = re.compile(r'@import "([^"]+)";')
+# Not from `mimetypes`, which follows the machine's own tables. A browser refuses a module of another type.
+_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".woff2": "font/woff2",
+}
 
 
 def add_page(app: FastAPI) -> None:
-    @app.get("/", include_in_schema=False)
-    def page() -> Response:
+    """The files are small, so they are read in the event loop. Handing each to a thread costs more than reading it."""
+
+    async def page(_: Request) -> Response:
         return HTMLResponse(_index(_version()))
 
-    @app.get("/docs", include_in_schema=False)
-    def docs() -> Response:
-        return FileResponse(_STATIC / "docs.html")
+    async def docs(_: Request) -> Response:
+        return HTMLResponse(_read("docs.html"))
 
-    @app.get(VERSIONED + "{version}/styles/index.css", include_in_schema=False)
-    def styles() -> Response:
+    async def styles(_: Request) -> Response:
         """One request in place of one for each sheet."""
         whole = _STYLE_IMPORT.sub(lambda found: _read(f"styles/{found[1]}"), _read("styles/index.css"))
         return Response(whole, media_type="text/css")
 
-    files = StaticFiles(directory=_STATIC)
-    app.mount(VERSIONED + "{version}", files)
-    app.mount("/static", files)
+    async def file(request: Request) -> Response:
+        name = request.path_params["name"]
+        if name not in _names():
+            raise HTTPException(404)
+        return Response((_STATIC / name).read_bytes(), media_type=_TYPES.get(Path(name).suffix, "text/plain"))
+
+    routes = {
+        "/": page,
+        "/docs": docs,
+        VERSIONED + "{version}/styles/index.css": styles,
+        VERSIONED + "{version}/{name:path}": file,
+        "/static/{name:path}": file,
+    }
+    for path, answer in routes.items():
+        app.add_route(path, answer, include_in_schema=False)
+
+
+@cache
+def _names() -> list[str]:
+    return sorted(path.relative_to(_STATIC).as_posix() for path in _STATIC.rglob("*.*"))
 
 
 def _read(name: str | Path) -> str:
@@ -43,7 +66,8 @@ def _read(name: str | Path) -> str:
 
 def _version() -> str:
     """Changes when any file does. It is part of each file's address, so a browser may keep the file for good."""
-    stats = [path.stat() for path in sorted(_STATIC.rglob("*.*"))]
+    _names.cache_clear()
+    stats = [(_STATIC / name).stat() for name in _names()]
     return f"{zlib.crc32(repr([(stat.st_ctime_ns, stat.st_size) for stat in stats]).encode()):08x}"
 
 
