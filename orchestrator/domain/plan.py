@@ -142,3 +142,7 @@ class Call:
     automatic: int
     # What the provider or agent said that it billed: 0 on a subscription. If None, the tokens give an estimate.
     billed_usd: float | None = None
+    # That amount or that estimate, as it was when the call ended. None if no price was known then.
+    cost_usd: float | None = None
+    # False until the call ends, and for a call that an earlier release made.
+    is_priced: bool = False

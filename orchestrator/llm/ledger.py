@@ -1,6 +1,7 @@
 """The record of model calls, and what they cost. A price that genai-prices does not know is None, never zero.
 
-A request is recorded before it is sent, so its spending is visible even if the process is killed.
+A request is recorded before it is sent, so its spending is visible even if the process is killed. Its price is
+recorded when it ends, so a report need not load the prices, which takes longer than all the rest.
 
 genai-prices takes a third of a millisecond for each call. So it is asked only for a model's rates, which are then
 applied here. A rate depends on the time of the call and on the length of its prompt.
@@ -53,15 +54,17 @@ def price(
     prompt: int | None,
     cached: int | None,
     output: int | None,
-    billed: float | None = None,
+    recorded: float | None = None,
     calls: int = 1,
+    *,
+    is_priced: bool = False,
 ) -> float | None:
     """The price of one call, or of several that have the same rates. `prompt` counts the cached tokens too.
 
-    `billed` is the provider's own figure, which is better than any estimate.
+    `recorded` is the provider's own figure, or what was estimated when the call ended.
     """
-    if billed is not None:
-        return billed
+    if is_priced or recorded is not None:
+        return recorded
     if (not prompt and outcome in _NOT_BILLED) or model.startswith(f"{EMBEDDED}:"):
         return 0
     cached = cached or 0
@@ -72,6 +75,12 @@ def price(
     thresholds, tiers = tariff
     per_request, per_fresh, per_cached, per_output = tiers[bisect_left(thresholds, prompt / calls)]
     return calls * per_request + (prompt - cached) * per_fresh + cached * per_cached + output * per_output
+
+
+def _cost_of(call: Call) -> float | None:
+    tokens = call.input_tokens, call.cached_tokens, call.output_tokens
+    recorded = call.cost_usd if call.is_priced else call.billed_usd
+    return price(call.model, call.outcome, call.created_at, *tokens, recorded, is_priced=call.is_priced)
 
 
 # In dollars: for one request, and for one fresh, cached and output token.
@@ -180,6 +189,8 @@ class Ledger:
         self, outcome: str, usage: CallUsage, seconds: float, *, reply: str | None, error: str | None = None
     ) -> None:
         self._update(outcome=outcome, error=error, reply=reply, milliseconds=round(seconds * 1000), **asdict(usage))
+        # Only now, so that nothing comes between a reply that was paid for and its record.
+        self._update(cost_usd=_cost_of(self.store.calls.get(self._call_ids[-1])), is_priced=1)
 
     def reject(self, outcome: str, error: str) -> None:
         self._update(outcome=outcome, error=error)
@@ -241,6 +252,5 @@ class Tally:
 def spending(calls: Sequence[Call]) -> Spending:
     tally = Tally()
     for call in calls:
-        usage = call.input_tokens, call.cached_tokens, call.output_tokens, call.billed_usd
-        tally.add(price(call.model, call.outcome, call.created_at, *usage), call.input_tokens, call.output_tokens)
+        tally.add(_cost_of(call), call.input_tokens, call.output_tokens)
     return Spending(**tally.json())

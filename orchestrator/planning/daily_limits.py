@@ -42,8 +42,9 @@ def today(home: Home, settings: KanbanSettings, now: float) -> Today:
     used, tally = 0, Tally()
     for automatic, sums in _on_each_board(home, now, read):
         used += automatic
-        for model, outcome, at, prompt, cached, output, billed, calls in sums:
-            tally.add(price(model, outcome, at, prompt, cached, output, billed, calls), prompt, output, calls)
+        for model, outcome, at, prompt, cached, output, usd, is_priced, calls in sums:
+            amount = price(model, outcome, at, prompt, cached, output, usd, calls, is_priced=is_priced)
+            tally.add(amount, prompt, output, calls)
     spent = tally.cost_usd
     problem = _out_of_calls(used, settings)
     if (spent or 0) >= settings.daily_spend_usd:

@@ -192,11 +192,11 @@ class Leases(Statements):
 
 
 _CHARGE = """created_at, c.task_id, model, purpose, profile, outcome, input_tokens, cached_tokens, output_tokens,
-             billed_usd"""
+             COALESCE(cost_usd, billed_usd), is_priced"""
 _MADE_HERE = "NOT EXISTS (SELECT 1 FROM triago_restored_calls WHERE call_id = c.id)"
 
 # The columns of _CHARGE. It is a plain tuple because a report reads one for every call.
-Charge = tuple[int, str | None, str, str, str | None, str, int | None, int | None, int | None, float | None]
+Charge = tuple[int, str | None, str, str, str | None, str, int | None, int | None, int | None, float | None, int]
 
 
 class Calls(Statements):
@@ -262,18 +262,22 @@ class Calls(Statements):
         """The calls that were made on this board, added up in groups that can each be priced as one.
 
         A group lies within one period of `seconds`. Its prompts have at most `tokens`, or else all the same length.
-        Each row is (model, outcome, time, input tokens, cached tokens, output tokens, dollars billed, calls).
+        Each row is (model, outcome, time, input tokens, cached tokens, output tokens, dollars, is priced, calls).
         """
         names = ("input_tokens", "cached_tokens", "output_tokens")
-        sums = ", ".join(f"CAST(SUM({name}) AS BIGINT)" for name in names) + ", SUM(billed_usd)"
+        sums = (
+            ", ".join(f"CAST(SUM({name}) AS BIGINT)" for name in names)
+            + ", SUM(COALESCE(cost_usd, billed_usd)), is_priced"
+        )
         is_usual = f"""input_tokens BETWEEN 1 AND {tokens} AND output_tokens >= 0
                        AND COALESCE(cached_tokens, 0) BETWEEN 0 AND input_tokens"""
         rest = f"FROM triago_calls c WHERE created_at >= ? AND {_MADE_HERE}"
         # The outcome matters only for a call without tokens.
         sql = f"""SELECT model, '', MIN(created_at), {sums}, COUNT(*) {rest} AND {is_usual}
-                  GROUP BY created_at / {seconds}, billed_usd IS NULL, model
+                  GROUP BY created_at / {seconds}, COALESCE(cost_usd, billed_usd) IS NULL, is_priced, model
                   UNION ALL SELECT model, outcome, MIN(created_at), {sums}, COUNT(*) {rest} AND ({is_usual}) IS NOT TRUE
-                  GROUP BY created_at / {seconds}, billed_usd IS NULL, model, outcome, {", ".join(names)}"""
+                  GROUP BY created_at / {seconds}, COALESCE(cost_usd, billed_usd) IS NULL, is_priced, model, outcome,
+                           {", ".join(names)}"""
         return self._db.rows(sql, [since, since])
 
     def transcript(self, call_id: int) -> tuple[list[dict[str, str]], str | None]:

@@ -763,6 +763,11 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             told_at INTEGER NOT NULL,
             pause INTEGER NOT NULL,
             PRIMARY KEY (platform, chat_id, thread_id))""",
+        "ALTER TABLE triago_calls ADD COLUMN cost_usd DOUBLE PRECISION",
+        f"ALTER TABLE triago_calls ADD COLUMN is_priced {_COUNTER}",
+        "DROP INDEX triago_calls_time",
+        """CREATE INDEX triago_calls_time ON triago_calls (created_at, id, automatic, model, outcome, input_tokens,
+            cached_tokens, output_tokens, billed_usd, cost_usd, is_priced, task_id, profile, purpose)""",
     ),
 )
 VERSION = len(MIGRATIONS)

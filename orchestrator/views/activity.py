@@ -40,8 +40,8 @@ def cost_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
 
     cards: defaultdict[str | None, Tally] = defaultdict(Tally)
     model_days: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
-    for at, task_id, model, _, _, outcome, prompt, cached, output, billed in charges:
-        amount = price(model, outcome, at, prompt, cached, output, billed)
+    for at, task_id, model, _, _, outcome, prompt, cached, output, usd, is_priced in charges:
+        amount = price(model, outcome, at, prompt, cached, output, usd, is_priced=bool(is_priced))
         cards[task_id].add(amount, prompt, output)
         model_days[model, day_of(at // _QUARTER_HOUR)].add(amount, prompt, output)
     total = Tally()

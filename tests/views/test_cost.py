@@ -20,6 +20,11 @@ def test_cost_counts_repairs_and_failures_and_leaves_unknown_unknown(triago, mod
     ]
     assert ([row["calls"] for row in cost["by_model"]], len(cost["by_day"])) == ([3, 1], 1)
     assert "+ 1 unknown" in triago("cost").out
+    recorded = triago.sql("SELECT cost_usd FROM triago_calls WHERE is_priced = 1 AND input_tokens > 0 ORDER BY id")
+    assert [usd for (usd,) in recorded] == [pytest.approx(ONE_CALL), pytest.approx(ONE_CALL), None]
+    # As an earlier release left them.
+    triago.sql("UPDATE triago_calls SET cost_usd = NULL, is_priced = 0")
+    assert triago("cost", "--json").json == cost
 
 
 def test_calls_shows_the_exact_prompts_and_replies(triago, model):
