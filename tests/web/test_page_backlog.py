@@ -140,12 +140,15 @@ def test_the_accepted_cards_that_are_shown_start_in_that_order(triago, api, serv
     expect(rows.first).to_contain_text("No priority Suggested: Urgent")
     expect(rows.last).to_contain_text("Low")
     check_looks(page, "priorities", ".backlog-card")
+    page.get_by_label("Reason for closing").fill("Not sent")
+    page.keyboard.press("Enter")
     page.keyboard.type("aaa")
     button(page, "Start 3 accepted…").click()
     expect(page.locator(".starting strong")).to_have_text(["Leak", "Typo", "Large rewrite"])
     api.post("/triage/accept", {"ids": [late]})
     check_looks(page, "starting", ".starting")
     page.keyboard.press("Enter")
+    button(page, "Go on without it").click()
     expect(page.get_by_text("Started 2 cards. Released 1 card to be planned.")).to_be_visible()
     assert [one["id"] for one in triago("list", "--status", "ready", "--json").json] == [leak, typo]
     assert [bool(triago.show(one)["held"]) for one in (large, late)] == [False, True]

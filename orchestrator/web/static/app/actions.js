@@ -42,7 +42,7 @@ const STARTS = {
 };
 
 // Asks before work starts without words that were typed for it. `sent` names the draft that goes along.
-async function mayStart(ids, sent) {
+export async function mayStart(ids, sent) {
   await savesEnded();
   const left = ids.flatMap(unsentOn).filter(({ name }) => ![sent, "done", "blocked", "stop"].includes(name));
   if (!left.length) return true;

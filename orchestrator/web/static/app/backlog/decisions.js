@@ -5,13 +5,13 @@ import { refresh } from "../live.js";
 import { boardSlug } from "../route.js";
 import { toastError, toastProblem } from "../ui/toasts.js";
 
-// The outcome `isDone`, or `isRefused`, or neither if the request failed. `remarks` is what else there is to tell.
+// The outcome has `isDone` or `isRefused`, or neither if the request failed. `remarks` is what else there is to tell.
 export async function decide(verb, id, more = {}, board = boardSlug.peek()) {
   try {
     // With `keepalive`, the browser delivers it although the page is reloaded.
     const options = { body: { ids: [id], ...more }, params: { board }, keepalive: true };
     const { ok, cards, problems } = await request("POST", `/triage/${verb}`, options);
-    if (!ok) toastProblem(problems[id]);
+    if (!ok) toastProblem(problems[id], [id]);
     const start = cards.some((card) => card.started) ? ["It starts as it is."] : [];
     const kept = cards.flatMap((card) => card.unchanged).map((what) => `Left as it is: ${what}.`);
     return { isDone: ok, isRefused: !ok, remarks: [...start, ...kept] };

@@ -1,6 +1,6 @@
 // Starting the cards whose suggestions a person has accepted.
 import { html, icons, useState } from "../../vendor/ui.js";
-import { send } from "../actions.js";
+import { mayStart, send } from "../actions.js";
 import { counted, number, unmasked } from "../format.js";
 import { useResource } from "../live.js";
 import { isAutomatic } from "../state.js";
@@ -32,7 +32,8 @@ export function StartAccepted({ wanted, disabled }) {
 
 function StartingOrder({ cards, onClose }) {
   async function start() {
-    const answer = await send("POST", "/triage/start", { ids: cards.map((card) => card.id) });
+    const ids = cards.map((card) => card.id);
+    const answer = (await mayStart(ids)) && (await send("POST", "/triage/start", { ids }));
     if (!answer) return;
     onClose();
     const started = answer.cards.filter((card) => card.started).length;
@@ -42,7 +43,7 @@ function StartingOrder({ cards, onClose }) {
       planned && `Released ${counted(planned, "card")} to be planned.`,
     ];
     if (answer.cards.length) toast(sentences.filter(Boolean).join(" "));
-    Object.values(answer.problems).forEach(toastProblem);
+    for (const [id, problem] of Object.entries(answer.problems)) toastProblem(problem, [id]);
   }
   const planner = isAutomatic.value
     ? "Automation plans those that need it, within your daily limits."

@@ -28,7 +28,10 @@ export function Sandbox() {
     if (!enabled && !(await agrees("Turn the sandbox off?", text, "Turn it off"))) return;
     const saved = await send("PATCH", "/sandbox", { enabled });
     if (enabled && saved && !saved.enabled)
-      toast("It stays off while the server's environment has TRIAGO_SANDBOX=off.", { failed: true });
+      toast("It stays off while the server's environment has TRIAGO_SANDBOX=off.", {
+        failed: true,
+        about: ["/sandbox"],
+      });
   }
   const { problem } = sandbox;
   const steps = problem?.remedies
