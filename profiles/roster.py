@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from profiles import yaml_file
@@ -14,6 +15,8 @@ from profiles.profile import DEFAULT, NAME, RESERVED, Profile, ProfileError, dig
 _YES, _NO = {"true", "yes", "on", "y", "1"}, {"false", "no", "off", "n", "0"}
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+# A server reads every profile for each request, and parsing is most of that. The result must not be changed.
+_parsed = lru_cache(maxsize=1024)(yaml_file.parse)
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class Roster:
         text = None
         try:
             text = yaml_file.read_text(self._file(name))
-            data = yaml_file.parse(text, self._file(name))
+            data = _parsed(text, self._file(name))
         except ProfileError as error:
             # If the broken file mentions `routable`, assume it is false. A typo must not send work to a barred profile.
             return Profile(name, routable=text is not None and "routable" not in text, problem=str(error))

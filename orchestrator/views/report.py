@@ -7,6 +7,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.board import polls
@@ -322,10 +323,13 @@ class _Section:
             self.board.slug, task.id, task.title, detail, task.completed_at or 0, self._command(verb, task.id, rest)
         )
 
-    def _command(self, verb: str, task_id: str, rest: str = "") -> str:
+    @cached_property
+    def _program(self) -> str:
         assumed = DEFAULT_BOARD if self.is_read_elsewhere else self.board.home.current_board
-        where = "" if self.board.slug == assumed else f" --board {self.board.slug}"
-        return f"triago{where} {verb} {shlex.quote(task_id)} {rest}".strip()
+        return "triago" if self.board.slug == assumed else f"triago --board {self.board.slug}"
+
+    def _command(self, verb: str, task_id: str, rest: str = "") -> str:
+        return f"{self._program} {verb} {shlex.quote(task_id)} {rest}".strip()
 
 
 def summary_of(store: Store, task: Task) -> str:

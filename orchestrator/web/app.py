@@ -60,7 +60,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
     app.include_router(board.sockets, prefix=PREFIX)
     answer_failures(app)
     app.add_middleware(Idempotency, home=home)
-    app.add_middleware(GZipMiddleware, compresslevel=4)
+    app.add_middleware(GZipMiddleware, compresslevel=1)
     # `Guard` checks Content-Length. This limits a body that is sent without one.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
     app.add_middleware(Guard, access=access)

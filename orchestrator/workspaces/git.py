@@ -279,6 +279,8 @@ def nul_joined(names: Iterable[str]) -> str:
 def printable(name: str) -> str:
     """A file name as one line of valid text, fit for a card."""
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else letter.encode("unicode_escape").decode() for letter in text)
 
 
