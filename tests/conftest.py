@@ -253,10 +253,11 @@ def waits(monkeypatch):
     slept = []
 
     class Clock:
-        sleep = staticmethod(slept.append)
         monotonic = staticmethod(lambda: sum(slept))
 
     monkeypatch.setattr("orchestrator.llm.retry.time", Clock)
+    for progress in ("orchestrator.cli.output.ProgressLine", "orchestrator.llm.transport.Silent"):
+        monkeypatch.setattr(f"{progress}.wait", lambda _, seconds, cause: slept.append(seconds))
     return slept
 
 
