@@ -9,7 +9,9 @@ from typing import Any
 
 from benchmarks.doors import START, Take, Visit, filled
 from benchmarks.model import SPEC_TITLE
+from benchmarks.programs import Program
 from benchmarks.site import Site, check
+from benchmarks.table import duration
 
 CARDS = (1000, 10_000)
 Given = Callable[[Site, str], dict[str, str]]
@@ -115,14 +117,19 @@ class Feature:
     writes: str = "."
     # The doors through which Hermes offers it too.
     hermes: tuple[str, ...] = ()
+    # Such a feature is timed after the others have been through every door.
+    grows_the_board: bool = False
     is_default = True
 
     @property
     def lines(self) -> tuple[str]:
         return (self.label,)
 
-    def seconds(self, site: Site, door: str, take: Take, rounds: int) -> float:
-        return median(self._once(site, door, take) for _ in range(rounds))
+    def is_offered(self, program: Program, door: str) -> bool:
+        return bool(getattr(self, door)) and (door in self.hermes or not program.is_hermes)
+
+    def figures(self, site: Site, door: str, take: Take, rounds: int) -> list[str]:
+        return [duration(median(self._once(site, door, take) for _ in range(rounds)))]
 
     def _once(self, site: Site, door: str, take: Take) -> float:
         word = "".join(secrets.choice("bcdfghjklmnpqrtvwxz") for _ in range(9))
@@ -403,5 +410,6 @@ FEATURES = [
             (("main [type=file]", "set_input_files", "{file}"), _click("Import \\\\d")),
         ),
         leaves="(SELECT COUNT(*) FROM tasks) = CAST(:total AS INTEGER)",
+        grows_the_board=True,
     ),
 ]

@@ -20,14 +20,11 @@ from benchmarks import model, registry
 from benchmarks.inputs import Inputs
 from benchmarks.programs import Program
 from benchmarks.site import Site, check
+from benchmarks.table import duration
 from tests.support.postgres import running_cluster
 
 _EDITS = "echo done >$HERMES_KANBAN_TASK.txt; triago complete --summary Done"
 _EPICS = 8
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
 
 
 @dataclass(frozen=True)
