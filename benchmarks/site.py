@@ -142,7 +142,7 @@ class Site(ExitStack):
                 other.value("VACUUM INTO :path", path=str(self.home / "kanban.db"))
         else:
             backlog = self.inputs.write_backlog(self.scratch / "backlog.csv", cards, done_in_ten=done_in_ten)
-            self.shell(self.program.executable, "import", backlog, "--include-closed", "--trust")
+            self.shell(self.program.executable, "import", backlog, "--include-closed")
         check(self.value("SELECT COUNT(*) FROM tasks") == cards, "The board was not filled.")
 
     def needs(self, tool: str) -> None:
