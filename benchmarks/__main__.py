@@ -37,7 +37,7 @@ def _arguments() -> argparse.Namespace:
     add("--rows", nargs="+", choices=names, metavar="ROW", help=f"of: {', '.join(names)}")
     add("--doors", nargs="+", choices=DOORS, default=list(DOORS), help="for the features")
     add("--size", choices=("small", "large"), help="by default both, and for the revision's features the large one")
-    add("--rounds", type=int, default=3, help="a feature's figure is the median of these (default: 3)")
+    add("--rounds", type=int, default=2, help="a feature's figure is the fastest of these (default: 2)")
     add("--patience", type=float, default=45, metavar="SECONDS", help="for one step of the revision or Hermes")
     add("--no-hermes", action="store_true")
     return parser.parse_args()

@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from benchmarks.doors import START, Take, Visit, filled
@@ -33,9 +32,9 @@ def _old_card(site: Site, word: str) -> dict[str, str]:
     return {"id": site.value("SELECT id FROM tasks WHERE status = 'triage' ORDER BY rowid LIMIT 1")}
 
 
-def _card(site: Site, word: str) -> dict[str, str]:
-    issue = site.inputs.issues[site.value("SELECT COUNT(*) FROM tasks WHERE body IS NOT NULL") % 100]
-    return {"id": site.add(f"{word} {issue['title']}"[:200], body=issue["body"], triage=True, priority=9)}
+def _card(site: Site, word: str, **fields: str) -> dict[str, str]:
+    issue = site.inputs.issues[0]
+    return {"id": site.add(f"{word} {issue['title']}"[:200], body=issue["body"], triage=True, priority=9, **fields)}
 
 
 def _twins(site: Site, word: str) -> dict[str, str]:
@@ -45,7 +44,7 @@ def _twins(site: Site, word: str) -> dict[str, str]:
 
 
 def _proposal(site: Site, word: str) -> dict[str, str]:
-    card = _card(site, word)
+    card = _card(site, word, workspace_kind="scratch")
     site.ask("POST", f"/tasks/{card['id']}/decompose", preview=True)
     return card
 
@@ -57,7 +56,7 @@ def _plan(site: Site, word: str) -> dict[str, str]:
 
 
 def _assessed(site: Site, word: str) -> dict[str, str]:
-    card = _card(site, word)
+    card = _card(site, word, workspace_kind="scratch")
     site.ask("POST", "/triage", ids=[card["id"]])
     return card
 
@@ -129,7 +128,7 @@ class Feature:
         return bool(getattr(self, door)) and (door in self.hermes or not program.is_hermes)
 
     def figures(self, site: Site, door: str, take: Take, rounds: int) -> list[str]:
-        return [duration(median(self._once(site, door, take) for _ in range(rounds)))]
+        return [duration(min(self._once(site, door, take) for _ in range(rounds)))]
 
     def _once(self, site: Site, door: str, take: Take) -> float:
         word = "".join(secrets.choice("bcdfghjklmnpqrtvwxz") for _ in range(9))
