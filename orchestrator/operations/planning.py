@@ -15,7 +15,7 @@ from orchestrator.board.holds import hold_unplanned
 from orchestrator.board.situation import Situation
 from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, UsageError, problem_of
 from orchestrator.domain.records import frozen
-from orchestrator.domain.task import Actor, Status
+from orchestrator.domain.task import Actor, Author, Role, Status
 from orchestrator.home import Home
 from orchestrator.operations import tasks
 from orchestrator.operations.permissions import (
@@ -274,7 +274,9 @@ def _ask(
     with models.connected(board.home, settings, SLOT_OF[request.verb], request.model, shown) as connection:
         planner = Planner.of(board, settings, request.verb, connection, request.author, automatic=actor.is_agent)
         planner.asker.check_may_spend()
-        planner = replace(planner, preview=request.preview, feedback=request.feedback, depth=request.depth)
+        by = Author(request.author or actor.name, Role.AGENT if actor.is_agent else Role.PERSON)
+        planner = replace(planner, preview=request.preview, depth=request.depth)
+        planner = replace(planner, feedback=request.feedback, feedback_by=by)
         planner = replace(planner, one_level=actor.is_worker, confirmed=request.confirmed and not actor.is_agent)
         for outcome in map_concurrently(connection, lambda task_id: planner.plan(task_id, shown), ids):
             finish(outcome)

@@ -28,7 +28,7 @@ from orchestrator.domain.problem import (
     UnknownTask,
     WorkspaceError,
 )
-from orchestrator.domain.task import PERSON, Status, Task
+from orchestrator.domain.task import PERSON, THE_PERSON, Author, Status, Task
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
@@ -84,6 +84,7 @@ class Planner:
     preview: bool = False
     # What a person wants changed. The model sees it together with the card's proposal, if there is one.
     feedback: str = ""
+    feedback_by: Author = THE_PERSON
     # How many levels the plan may have. None is as many as the plan that is being revised or resumed, or the default.
     depth: int | None = None
     # Whether a card that is no document gets one level, so that an attempt which nobody watches stays one request.
@@ -124,7 +125,8 @@ class Planner:
                     if self.preview and self.verb != "replan":
                         set_preview(store, task_id, self.author)
                     if self.feedback:
-                        store.comments.add(task_id, self.author, f"Feedback on the plan: {self.feedback}", is_note=True)
+                        note, by = f"Feedback on the plan: {self.feedback}", self.feedback_by
+                        store.comments.add(task_id, by.name, note, by.role, is_note=True)
                 try:
                     return planner._plan_leased(held, subject, progress)
                 finally:

@@ -134,5 +134,6 @@ def test_a_persons_choice_of_assignee_is_not_credited_to_the_model(triago, model
     api("PUT", f"/tasks/{card}/proposal", {"plan": plan(task("a", "writer", reason="it is an API"), task("b"))})
     model.says(plan(task("a", "writer"), task("b"), task("c")))
     assert "why writer: chosen in an edit of the plan" in triago("revise", card, "Add c").out
+    assert triago.show(card)["comments"][-1]["author"] == "user"
     triago("approve", card)
     assert triago.show(card)["comments"][-1]["author"] == "triago"
