@@ -84,6 +84,7 @@ def test_gaps_are_counted_beside_approve_have_actions_and_stay_current(visit, ap
     expect(gaps.locator(".requirement > .grow")).to_have_text([re.compile("Sign in")])
     check_looks(page, "live-gaps", ".gaps")
     button(gaps, "New task").click()
+    button(page.locator("dialog"), "Add the task").click()
     expect(gaps).to_have_count(0)
 
 
@@ -166,9 +167,10 @@ def test_a_running_agent_is_told_something_and_the_page_shows_when_it_heard(visi
     go_on = tmp_path / "go-on"
     report = f"until test -e {go_on}; do sleep 0.05; done; triago complete --summary done"
     crew.hire(rf"printf 'Fetching 1 of 3\rFetching 2 of 3\r'; {report}; sleep 300")
-    made = crew.task()
+    root = api.propose(task("a"), task("b", needs=["a"]))
+    first = api.post(f"/tasks/{root}/approve")["child_ids"][0]
     crew.dispatch()
-    page = visit(f"?task={made}")
+    page = visit(f"?task={root}")
     expect(page.locator(".transcript > div").last).to_have_text("Fetching 2 of 3")
     expect(page.locator(".transcript")).not_to_contain_text("1 of 3")
     page.get_by_label("Tell the agent something").fill("Use <b>UTC</b>")
@@ -178,3 +180,6 @@ def test_a_running_agent_is_told_something_and_the_page_shows_when_it_heard(visi
     go_on.touch()
     expect(told).to_contain_text("Heard")
     check_looks(page, "told", ".told")
+    page.get_by_label("Tell the agent something").fill("Too late")
+    api.post(f"/tasks/{first}/stop")
+    expect(page.get_by_role("status").filter(has_text="Your unsent words to “Do a”")).to_contain_text("Too late")

@@ -81,7 +81,7 @@ function Content({ id }) {
             <${Title} task=${task} />
             <${CardSuggestion} card=${card} />
             <${Attention} card=${card} />
-            <${Unsent} task=${task} />
+            <${Unsent} card=${card} />
             <${ChangesSummary} card=${card} />
             <${LiveTranscripts} card=${card} />
             ${

@@ -1,6 +1,6 @@
 import { html, icons, useState } from "../../vendor/ui.js";
 import { request, taskPath } from "../api.js";
-import { unsentOn, useDraft, useField, useGrace } from "../draft.js";
+import { draftOf, unsentOn, useDraft, useField, useGrace } from "../draft.js";
 import { unmasked } from "../format.js";
 import { Button, Form, Notice, TextArea } from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
@@ -45,9 +45,16 @@ export function Editor({ edit, label, ...rest }) {
 }
 
 // Words whose box has gone, because the card moved on or the request failed.
-export function Unsent({ task }) {
-  return unsentOn(task.id)
-    .filter(({ boxes }) => !boxes.value)
+export function Unsent({ card: { task, tile, graph } }) {
+  // A root's drawer has a box for the agent of each subtask too.
+  const subtasks = tile.is_root && graph ? graph.nodes.filter(({ id }) => id !== task.id) : [];
+  const toAgents = subtasks.map(({ id, title }) => ({
+    name: id,
+    what: `words to “${title}”`,
+    ...draftOf(`${id}:tell`),
+  }));
+  return [...unsentOn(task.id), ...toAgents]
+    .filter(({ words, boxes }) => words.value && !boxes.value)
     .map(({ name, what, words, save }) => {
       const discard = html`
         <${Button} onClick=${() => save(null)}>Discard<//>

@@ -6,7 +6,7 @@ import { unmasked } from "../format.js";
 import { refresh } from "../live.js";
 import { go } from "../route.js";
 import { Progress } from "../ui/badges.js";
-import { agrees } from "../ui/confirm.js";
+import { agrees, confirm } from "../ui/confirm.js";
 import { Button, Hint, Section, Warnings } from "../ui/controls.js";
 import { toast, toastError } from "../ui/toasts.js";
 import { Markdown } from "./markdown.js";
@@ -60,7 +60,14 @@ async function give(gap, id) {
 }
 
 function GapActions({ card: { task, graph }, gap }) {
-  const add = () => createCard({ ...taskFor(gap), part_of: task.id });
+  const add = () =>
+    confirm("Add a task for this requirement?", {
+      text: `${unmasked(gap.text)}\nThe task joins the plan, and an agent may start on it at once.`,
+      field: "What to do (optional)",
+      action: "Add the task",
+      draft: `${task.id}:gap:${gap.id}`,
+      send: (words) => createCard({ ...taskFor(gap, words), part_of: task.id }),
+    });
   const among = graph.nodes.filter(({ id, status }) => id !== task.id && NOT_STARTED.includes(status));
   return html`
     <${Button} icon=${icons.Plus} onClick=${add}>New task<//>

@@ -10,7 +10,7 @@ const having = (requirements, wanted) => requirements.filter(({ status }) => sta
 
 // A task has a requirement if its body quotes it on a line of its own.
 export const withQuote = (body, { text }) => `${body ?? ""}\n\n## Requirements\n- ${text}`.trim();
-export const taskFor = (gap) => ({ title: titleAndBody(gap.text).title, body: withQuote("", gap) });
+export const taskFor = (gap, words) => ({ title: titleAndBody(gap.text).title, body: withQuote(words, gap) });
 
 // `actions(requirement)` gives the controls for one that has no task.
 export function Requirements({ requirements, actions }) {
