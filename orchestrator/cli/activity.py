@@ -199,7 +199,7 @@ def _agents_table(agents: dict[str, Any]) -> str:
 
 
 def _calls(args: argparse.Namespace) -> None:
-    from orchestrator.views.status import call_json
+    from orchestrator.views.activity import call_json
 
     board = board_of(args)
     with board.read() as store:

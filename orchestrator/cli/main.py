@@ -27,6 +27,7 @@ _EVERYDAY = {
 # These are run often, by people and by workers, so only their own family is loaded, and only their own grammar built.
 _QUICK = {
     "status": "See results",
+    **dict.fromkeys(("plan", "decompose", "specify"), "Plan"),
     **dict.fromkeys(("list", "ls", "show", "context"), "Look"),
     **dict.fromkeys(("create", "comment"), "Change tasks"),
     **dict.fromkeys(("complete", "block", "heartbeat"), "Start and end runs"),

@@ -10,6 +10,7 @@ template.
 import json
 import logging
 import re
+import sys
 import threading
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future
@@ -45,6 +46,9 @@ _CHUNK_CHARACTERS = 4000
 MAX_REPAIRS = 2
 # We report failures ourselves.
 logging.getLogger("instructor").addHandler(logging.NullHandler())
+# instructor imports httpx at its first use, and httpx then loads its own command line, with click and rich. That takes
+# five times as long as httpx itself. It is an optional part, so httpx does without it when told that it is missing.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 _REASONING_OPENS = re.compile(r"\s*<(think|thinking|thought|reasoning)>", re.IGNORECASE)
 _REASONING_ENDS = re.compile(r"</(think|thinking|thought|reasoning)>", re.IGNORECASE)

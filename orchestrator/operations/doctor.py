@@ -29,7 +29,6 @@ from orchestrator.hermes.hiding import hermes_uses_home
 from orchestrator.hermes.launcher import PROBE
 from orchestrator.home import Home
 from orchestrator.llm import embedded, embeddings
-from orchestrator.llm.connection import Connection
 from orchestrator.llm.embedded import SMALL_MODEL_NOTICE
 from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.ledger import Ledger
@@ -142,6 +141,9 @@ def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool,
             return Finding("", "warning", "not asked: it is downloaded on first use")
         if not ask:
             return Finding("", "ok", "not asked (--offline)")
+        # The SDKs take longer to import than all the other checks take to run.
+        from orchestrator.llm.connection import Connection
+
         with opened as store, Connection(endpoint) as connection:
             # Try a native schema again. The server may have gained support since Triago fell back to a weaker format.
             with store.transaction():

@@ -25,9 +25,9 @@ from orchestrator.domain.wait import WaitKind
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
 from orchestrator.home import DATABASE_URL, DEFAULT_BOARD, Home
 from orchestrator.locks import is_held
+from orchestrator.operations.network import allow_network
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
-from orchestrator.operations.sandbox import allow_network
 from orchestrator.operations.takeover import HandedBack, hand_back
 from orchestrator.operations.tasks import after_release
 from orchestrator.store import backend_of

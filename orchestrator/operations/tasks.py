@@ -281,7 +281,7 @@ def hold(board: Board, actor: Actor, task_id: str) -> Task:
 
 def release(board: Board, actor: Actor, task_id: str, *, by_name: bool = True) -> Changed:
     """A release by name also lets an outsider's card start with an agent that cannot be kept off the network."""
-    from orchestrator.operations.sandbox import allow_network
+    from orchestrator.operations.network import allow_network
 
     require_person(actor, "release a hold")
     with changing(board, actor, task_id) as (store, task):

@@ -5,11 +5,13 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import asdict
 from functools import cache
 from typing import IO, Any, TypeVar
 
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending
+from orchestrator.domain.plan import Call
 from orchestrator.domain.run import RunUsage
 from orchestrator.domain.task import Status
 from orchestrator.llm.ledger import Tally, price
@@ -59,6 +61,11 @@ def cost_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
         "by_model": [{"model": model, **tally.json()} for model, tally in models.items()],
         "by_day": [{"day": day, **days[day].json()} for day in sorted(days)],
     }
+
+
+def call_json(store: Store, call: Call) -> dict[str, Any]:
+    request, reply = store.calls.transcript(call.id)
+    return asdict(call) | {"request": request, "reply": reply}
 
 
 def _agents_report(boards: Sequence[Board], since: int) -> dict[str, Any]:

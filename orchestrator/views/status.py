@@ -13,7 +13,6 @@ from orchestrator.board.situation import Situation, gateway_dispatches, no_dispa
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings
 from orchestrator.credentials import Credentials
-from orchestrator.domain.plan import Call
 from orchestrator.domain.problem import Problem, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.embedded import require_runtime
@@ -21,7 +20,6 @@ from orchestrator.llm.endpoint import resolve
 from orchestrator.planning import daily_limits
 from orchestrator.runs.lanes import NoLane, lane_of
 from orchestrator.store import backend_of
-from orchestrator.store.store import Store
 from orchestrator.views.columns import ShownWait, hindrances
 from prompts.overrides import HomeFileError
 
@@ -71,11 +69,6 @@ def today_json(home: Home, settings: KanbanSettings) -> dict[str, Any]:
         "agents_problem": daily_limits.agents_problem(billed, settings.daily_agent_usd),
     }
     return asdict(daily_limits.today(home, settings, time.time())) | limits | agents
-
-
-def call_json(store: Store, call: Call) -> dict[str, Any]:
-    request, reply = store.calls.transcript(call.id)
-    return asdict(call) | {"request": request, "reply": reply}
 
 
 def _has_agent(home: Home) -> bool:

@@ -14,9 +14,9 @@ from orchestrator.domain.task import PERSON
 from orchestrator.limits import MAX_DEPTH
 from orchestrator.operations import assessing, investigating, planning, steering
 from orchestrator.operations.planning import Outcome, PlanRequest
+from orchestrator.views.activity import call_json
 from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
-from orchestrator.views.status import call_json
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheFilter, in_own_thread, problem_json
 from orchestrator.web.jobs import ACCEPTED, Launch, Running, TheJobs
 
