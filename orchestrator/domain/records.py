@@ -3,6 +3,7 @@
 `@dataclass(frozen=True)` compiles six methods as its module is imported. A quick command loads about a hundred records,
 uses a dozen, and would spend a third of its time on that. Here `dataclasses` writes each method when it is first
 called. It is mypy that refuses an assignment to a field, so making a record costs no more than making any object.
+To `dataclasses` a record is not frozen, so its subclasses are declared with `@frozen` too.
 """
 
 from collections.abc import Callable
