@@ -36,7 +36,7 @@ def _arguments() -> argparse.Namespace:
     add("--against", metavar="REV", help="also time this git revision")
     add("--rows", nargs="+", choices=names, metavar="ROW", help=f"of: {', '.join(names)}")
     add("--doors", nargs="+", choices=DOORS, default=list(DOORS), help="for the features")
-    add("--size", choices=("small", "large"), help="by default both, and for the revision's features the large one")
+    add("--size", choices=("small", "large"), help="by default both, and for the revision the small one")
     add("--rounds", type=int, default=2, help="a feature's figure is the fastest of these (default: 2)")
     add("--patience", type=float, default=45, metavar="SECONDS", help="for one step of the revision or Hermes")
     add("--no-hermes", action="store_true")
@@ -62,15 +62,19 @@ def main(scratch: Path) -> int:
     compile_sources()
     hermes = None if args.no_hermes else Program("Hermes", Path(os.environ["HERMES_UNDER_TEST"]), args.patience)
     revision = args.against and at_revision(args.against, scratch, args.patience)
+
+    def sizes(both: tuple[int, ...], program: Program) -> tuple[int, ...]:
+        return both[part][: 1 if program is revision else None]
+
     try:
         for program in filter(None, [THIS, hermes, revision]):
             chosen = [row for row in rows if isinstance(row, Feature) and (row.hermes or not program.is_hermes)]
-            for size in features.CARDS[part][-1 if program is revision else 0 :] if chosen else ():
+            for size in sizes(features.CARDS, program) if chosen else ():
                 with Site(program, inputs, size) as site:
                     _time_features(table, site, chosen, args.doors, args.rounds)
         for workload in (row for row in rows if isinstance(row, Workload)):
             for program in filter(None, [THIS, workload.hermes and hermes, revision]):
-                for size in workload.sizes[part][: None if program is THIS else workload.compared]:
+                for size in sizes(workload.sizes, program):
                     table.record(program, workload.lines, "cli", partial(workload.figures, program, inputs, size))
     finally:
         lines, minutes = [line for row in rows for line in row.lines], (time.monotonic() - started) / 60

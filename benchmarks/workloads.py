@@ -25,6 +25,7 @@ from tests.support.postgres import running_cluster
 
 _EDITS = "echo done >$HERMES_KANBAN_TASK.txt; triago complete --summary Done"
 _EPICS = 8
+_QUIET_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,6 @@ class Workload:
     lines: tuple[str, ...]
     measure: Callable[[Site], list[str]]
     sizes: tuple[int, ...]
-    # How many of the sizes the other programs get, since the larger ones would take them minutes.
-    compared: int = 1
     hermes: bool = False
     is_default: bool = True
 
@@ -199,13 +198,10 @@ def _first_search(site: Site, *, on_server: bool = False) -> list[str]:
     with site.started("daemon") as daemon:
         process = psutil.Process(daemon.pid)
 
-        def is_idle() -> bool:
-            family = [process, *process.children(recursive=True)]
-            return sum(one.cpu_percent(0.5) for one in family) < 3
-
         started = time.perf_counter()
-        site.until(lambda: is_idle() and is_idle())
-        settling = time.perf_counter() - started
+        # The daemon rests for a few seconds before it indexes.
+        site.until(lambda: process.cpu_percent(_QUIET_SECONDS) < 2)
+        settling = time.perf_counter() - started - _QUIET_SECONDS
         seconds, said = site.timed("list", "--search", "quokka")
     check(wanted in said, f"The card was not found: {said[:600]}")
     return [f"{duration(seconds)}, after {settling:.0f} s"]
@@ -262,12 +258,14 @@ WORKLOADS = [
         Workload(tool.name, (f"Sandboxed set-up with {tool.name}: downloads; one step",), _set_up(tool), (2,))
         for tool in (registry.UV, registry.NPM)
     ),
-    Workload("index", ("First search of 100,000 cards, once a daemon is idle",), _first_search, (100_000,)),
+    Workload(
+        "index", ("First search of 10,000 / 100,000 cards, once a daemon is idle",), _first_search, (10_000, 100_000)
+    ),
     Workload(
         "index-postgres",
         ("The same on PostgreSQL",),
         lambda site: _first_search(site, on_server=True),
-        (100_000,),
+        (10_000, 100_000),
         is_default=False,
     ),
     Workload(
@@ -275,7 +273,6 @@ WORKLOADS = [
         ("Plan a 100 kB / 1 MB document as eight epics", "Characters sent", "The start that the epics' requests share"),
         _document,
         (100_000, 1_000_000),
-        compared=2,
     ),
     Workload("formats", ("Import the slowest of the trackers' exports",), _formats, (1,)),
 ]
