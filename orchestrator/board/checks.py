@@ -16,6 +16,12 @@ def checks_of(store: Store, task: Task) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, [projects_check(store, task), store.checks.of(task.id)])))
 
 
+def commands_of(store: Store, task: Task) -> tuple[str, ...]:
+    """Its checks, and the set-up that comes before them."""
+    project = store.project.of(store.workspaces.of(task.id))
+    return (*([project.setup] if project and project.setup else []), *checks_of(store, task))
+
+
 def projects_check(store: Store, task: Task) -> str:
     project = store.project.of(store.workspaces.of(task.id)) if task.workspace_kind == "worktree" else None
     return project.check if project else ""
@@ -38,8 +44,9 @@ def record_passage(store: Store, task: Task, by: str, *, skipped: bool, has_run:
 
 
 def results_of(store: Store, task: Task) -> list[CheckResult]:
-    """The last result of each of the task's checks."""
-    return list({result.command: result for result in store.checks.results(task.id)}.values())
+    """The last result of each of the task's checks. The failure of one that has been replaced no longer counts."""
+    last = {result.command: result for result in store.checks.results(task.id)}
+    return [one for one in last.values() if not one.problem or one.command in commands_of(store, task)]
 
 
 def failure_in_run(store: Store, task: Task) -> CheckResult | None:

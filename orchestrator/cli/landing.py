@@ -203,7 +203,11 @@ def register(verbs: Verbs) -> None:
     merge.add_argument("--squash", action="store_true", help="make one commit of it")
     merge.add_argument("--resolve", action="store_true", help="hand a conflict or a failed check to an agent")
     merge.add_argument("--skip-check", action="store_true", help="merge without running the check")
+    merge.add_argument(
+        "--commit", action="append", help="refuse if the branch has moved from this one (one for each ID)"
+    )
     pull = verbs.add_for_task("pr", _pull_request, "push finished work, and open or update its pull request")
+    pull.add_argument("--commit", help="refuse if the branch has moved from this one")
     pull.add_argument("--draft", action="store_true", help="open it as a draft")
     pull.add_argument("--reopen", action="store_true", help="open it again, if it was closed")
     pull.add_argument("--squash", action="store_true", help="push one commit in place of the branch's history")
@@ -219,12 +223,17 @@ def _merge(args: argparse.Namespace) -> int:
 
     if args.all == bool(args.ids):
         raise UsageError("Give ids, or --all.")
+    if args.commit and len(args.commit) != len(set(args.ids)):
+        raise UsageError("Give one --commit for each id, in the same order.")
+    commits = dict(zip(dict.fromkeys(args.ids), args.commit, strict=True)) if args.commit else None
     flags = {"squash": args.squash, "resolve": args.resolve, "skip_check": args.skip_check}
     if len(args.ids) != 1:
-        return _merge_each(args, flags)
+        return _merge_each(args, flags | {"commits": commits})
     board = board_of(args)
     with interruptible(), ProgressLine() as line:
-        merged = merge(board, actor(), args.ids[0], **flags, progress=line.update)
+        merged = merge(
+            board, actor(), args.ids[0], **flags, commit=args.commit and args.commit[0], progress=line.update
+        )
     say_result(args, asdict(merged), _merged_text(merged))
     return 0
 
@@ -280,7 +289,7 @@ def _pull_request(args: argparse.Namespace) -> None:
     board = board_of(args)
     with interruptible(), ProgressLine() as line:
         allowed = [one.strip() for ids in args.allow_secret for one in ids.split(",")]
-        flags = {"squash": args.squash, "draft": args.draft, "reopen": args.reopen}
+        flags = {"squash": args.squash, "draft": args.draft, "reopen": args.reopen, "commit": args.commit}
         pull = open_pull_request(board, actor(), args.id, **flags, allow_secrets=allowed, progress=line.update)
     lines = [f"Took in {counted(pull.taken_in, 'commit')} that others had pushed"] if pull.taken_in else []
     if pull.handed_over:

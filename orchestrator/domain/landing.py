@@ -117,6 +117,8 @@ class Landing:
     fault: str | None = None
     # The commit of the remote's branch that has this work: one that `pr` pushed, or one that was taken in from there.
     pushed: str | None = None
+    # The check or set-up for which the last merge was refused. None for a conflict.
+    failed_command: str | None = None
 
 
 class Land(StrEnum):

@@ -58,3 +58,5 @@ class Standing:
     needs_person: bool
     # What a person can do.
     remedy: Remedy
+    # The reason, with titles for cards' ids.
+    plain: str

@@ -62,6 +62,8 @@ class Pull:
     reason: str = ""
     # Whether it is merged and its folders have been seen to, so that nothing is left to follow.
     is_settled: bool = False
+    # As it was last seen. Only GitHub is asked again after the push.
+    is_draft: bool = False
 
     @property
     def repository(self) -> str | None:
@@ -84,7 +86,7 @@ class Pull:
     def standing(self) -> str:
         """Where it stands, in a few words."""
         words = {
-            _OPEN: f"open{f', checks {self.checks}' if self.checks else ''}",
+            _OPEN: ("draft" if self.is_draft else "open") + (f", checks {self.checks}" if self.checks else ""),
             _FIXING: f"round {self.rounds}, for {self.reason}",
             _ANSWERING: "pushed, with reviewers still to answer",
             _STALLED: f"stalled: {self.reason}",
@@ -94,7 +96,7 @@ class Pull:
 
     def json(self) -> dict[str, Any]:
         names = ("url", "repository", "number", "state", "since", "head", "checks", "rounds", "rounds_left", "standing")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "is_draft", "reason")}
 
 
 class FeedbackKind(StrEnum):

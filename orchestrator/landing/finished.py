@@ -7,6 +7,7 @@ from functools import cached_property
 
 from orchestrator.board.amending import change_notes
 from orchestrator.board.board import Board
+from orchestrator.board.checks import commands_of
 from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
 from orchestrator.domain.landing import Landing, LandingState, Workspace
@@ -94,8 +95,10 @@ class FinishedWork:
     @property
     def fault(self) -> str | None:
         """Why a merge would fail, as far as that is known without running a check."""
-        target, record = self.changes.target, self.results.store.landings.get(self.task.id, self.commit)
-        if record.state == LandingState.REFUSED and record.onto == target.commit:
+        target, store = self.changes.target, self.results.store
+        record = store.landings.get(self.task.id, self.commit)
+        is_refused = record.state == LandingState.REFUSED and record.onto == target.commit
+        if is_refused and record.failed_command in (None, *commands_of(store, self.task)):
             return record.fault
         if files := target.conflicts(self.task.id, self.commit):
             return " ".join([conflict_with(self.base.name, files), *map(str, self._built_on_undone_work())])
@@ -174,6 +177,8 @@ class Unmerged:
     tasks: list[Task] = field(default_factory=list)
     # Why a merge would fail, for those of `tasks` of which that is known.
     faults: dict[str, str] = field(default_factory=dict)
+    # The commit that a merge would take, for those of `tasks` that have a base branch.
+    commits: dict[str, str] = field(default_factory=dict)
     # For those of `tasks` that touch tests.
     proofs: dict[str, Proof] = field(default_factory=dict)
     # The finished tasks that must run again first, each with what is wrong with its branch.
@@ -294,7 +299,7 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
                 yield f"It cannot be merged: {fault.splitlines()[0]}"
                 yield how_to_resolve(task.id).advice
             else:
-                yield Remedy("merge", (task.id,), purpose=f"To merge it into {name}").advice
+                yield Remedy("merge", (task.id,), f"--commit {commit[:12]}", f"To merge it into {name}").advice
         else:
             _check_is_whole(results, task, workspace, commit)
             if earlier := len(results.git.commits([str(workspace.base_commit)], [results.git.commit_of("HEAD")])):
@@ -360,8 +365,11 @@ def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
     try:
         if not results.base(known):
             _check_is_whole(results, task, known, tip)
-        elif fault := finished_work(results.board, store, task, results).fault:
-            found.faults[task.id] = fault
+        else:
+            work = finished_work(results.board, store, task, results)
+            found.commits[task.id] = work.commit
+            if fault := work.fault:
+                found.faults[task.id] = fault
         if proof := proof_of(results, task):
             found.proofs[task.id] = proof
         found.tasks.append(task)

@@ -134,7 +134,7 @@ def standing_of(results: Results, task: Task) -> Standing | None:
         if idle := no_dispatcher(results.board.home):
             problem = Problem.of(problem.code, problem, ", but ", idle)
     steps = [one for one in problem.remedies if one.verb] or [candidate.by_hand]
-    return Standing(policy, problem.code, problem.sentence, needs_person, steps[0])
+    return Standing(policy, problem.code, problem.sentence, needs_person, steps[0], problem.plain)
 
 
 def _for_person(c: Candidate, code: str, *pieces: Piece) -> Obstacle:

@@ -210,9 +210,9 @@ class _Look:
         # GitHub starts no workflow for a pull request that conflicts.
         if verdict is None and pull.checks and is_young and not seen.has_conflicts:
             verdict = str(CheckState.PENDING)
-        if (seen.head_commit, verdict) != (pull.head, pull.checks):
+        if (seen.head_commit, verdict, seen.is_draft) != (pull.head, pull.checks, pull.is_draft):
             with self._changing():
-                self.store.pulls.update(pull, head=seen.head_commit, checks=verdict)
+                self.store.pulls.update(pull, head=seen.head_commit, checks=verdict, is_draft=seen.is_draft)
 
     def _pass_on_feedback(self, seen: PullRequest, checks: Sequence[Check]) -> str | None:
         store, watch, forge = self.store, self.watch, self.watch.forge

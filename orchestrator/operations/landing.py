@@ -1,5 +1,6 @@
 """What a person does with finished work: merge it, or send it back."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -100,7 +101,7 @@ def merge(
     """Merges finished work into its base branch, if the result passes the checks.
 
     With `resolve`, a conflict or a failed check reopens the task with the base merged in, and is no error.
-    `commit` is the tip that the person reviewed. A branch that has moved since is refused.
+    `commit` is the tip that the person reviewed, or the start of its id. A branch that has moved since is refused.
     `confirm` is called just before the base moves, and may raise to leave it as it is.
     """
     with holding_finished(board, actor, task_id, "merge", progress, commit) as (store, work):
@@ -126,7 +127,8 @@ def merge(
         except _Unmergeable as error:
             # A base that fails by itself is no fault of this work.
             if not error.is_on_base_too:
-                result.record(work, state=LandingState.REFUSED, onto=work.base.tip, fault=error.fault)
+                facts = {"onto": work.base.tip, "fault": error.fault, "failed_command": error.command}
+                result.record(work, state=LandingState.REFUSED, **facts)
             if not resolve:
                 raise NotMerged(
                     task_id, error.fault, is_on_base_too=error.is_on_base_too, command=error.command
@@ -178,6 +180,7 @@ def holding_finished(
     board: Board, actor: Actor, task_id: str, action: str, progress: Progress, commit: str | None
 ) -> Iterator[tuple[Store, FinishedWork]]:
     require_no_agent(actor, f"{action} a task")
+    check_commit(commit)
     with opened(board, actor, task_id) as (store, task):
         try:
             related = [one for one in _related(store, task) if one.finished]
@@ -194,11 +197,17 @@ def holding_finished(
                 git = work.repository.git
                 # Commits made in both places have just been joined, as the diff showed them.
                 is_as_seen = git.tree_of(work.commit) == git.tree_of(seen.commit)
-                if not is_as_seen or commit not in (None, seen.commit):
+                if not is_as_seen or not seen.commit.startswith((commit or "").lower()):
                     raise WorkspaceError("its branch has changed since you reviewed it. Review it again")
                 yield store, work
         except WorkspaceError as error:
             raise Conflict(f"Cannot {action} ", store.tasks.get(task_id), ": ", error.problem.ended()) from None
+
+
+def check_commit(commit: str | None) -> None:
+    """A name such as HEAD moves with the branch, and a few digits could match its next commit too."""
+    if commit is not None and not re.fullmatch("[0-9a-fA-F]{7,64}", commit):
+        raise Conflict(f"'{commit}' is not a commit's id. Give at least its first 7 hexadecimal digits.")
 
 
 def _fetch_later_commits(board: Board, store: Store, tasks: list[Task]) -> None:

@@ -1,7 +1,7 @@
 """Landing several results in order: when a person asks, and by automation as the project's `--land` says."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import partial
@@ -20,6 +20,7 @@ from orchestrator.domain.problem import (
     StoreError,
     TriagoError,
     UnknownTask,
+    UsageError,
     WorkspaceError,
     problem_of,
     titled,
@@ -74,16 +75,25 @@ def merge_each(
     squash: bool = False,
     resolve: bool = False,
     skip_check: bool = False,
+    commits: Mapping[str, str] | None = None,
+    confirm: Callable[[], None] = lambda: None,
     progress: Progress = lambda _: None,
 ) -> Iterator[Outcome]:
     """Merges these results, or with None all that are unmerged, each after those that it waits for.
 
     One that is refused stops only those that are built on it. After Ctrl-C the rest are given as not tried.
     A result that loses one of the base's tests is merged only if it is named.
+    `commits` has the tip that the person was shown of each result. All then means those, and none that came since.
     """
     require_no_agent(actor, "merge a task")
+    if commits is not None and ids is not None and set(commits) != set(ids):
+        raise UsageError("Give one commit for each id, or none.")
+    for commit in (commits or {}).values():
+        landing.check_commit(commit)
     with board.read() as store:
-        order = earlier_first(store, finished.mergeable(board, store) if ids is None else ids)
+        chosen = ids if commits is None else list(ids or commits)
+        order = earlier_first(store, finished.mergeable(board, store) if chosen is None else chosen)
+    merge = partial(landing.merge, board, actor, squash=squash, resolve=resolve, skip_check=skip_check)
     set_aside, is_interrupted = set[str](), False
     for number, task_id in enumerate(order, 1):
 
@@ -96,9 +106,7 @@ def merge_each(
                 _check_is_not_built_on(board, task_id, set_aside)
                 if ids is None:
                     _check_keeps_tests(board, task_id)
-                merged = landing.merge(
-                    board, actor, task_id, squash=squash, resolve=resolve, skip_check=skip_check, progress=tell
-                )
+                merged = merge(task_id, commit=commits[task_id] if commits else None, confirm=confirm, progress=tell)
                 kind = "handed_over" if merged.handed_over else "merged" if merged.commit else "already_merged"
                 outcome, is_interrupted = Outcome(task_id, kind, merged), merged.is_interrupted
         except (Conflict, UnknownTask) as error:

@@ -190,7 +190,11 @@ class _Push:
             made = self._only_pushed(branch)
         if made.url:
             with self.store.transaction():
-                pulls.record_push(self.store, task.id, made.url, commit)
+                pull = pulls.record_push(self.store, task.id, made.url, commit)
+                if found and found.url == made.url:
+                    self.store.pulls.update(pull, is_draft=found.is_draft)
+                elif made.is_new:
+                    self.store.pulls.update(pull, is_draft=self.draft)
         if self.remote.forge:
             # The push stands. The next poll gives any answer that is left.
             with suppress(ForgeError):

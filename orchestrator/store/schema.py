@@ -476,6 +476,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             round_from TEXT,
             heard_outsider {_COUNTER},
             is_settled {_COUNTER},
+            is_draft {_COUNTER},
             reason TEXT NOT NULL DEFAULT '')""",
         "CREATE INDEX triago_pulls_state ON triago_pulls (state)",
         """INSERT INTO triago_pulls (task_id, url, state, since)
@@ -742,6 +743,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             notifier_profile TEXT,
             created_at INTEGER NOT NULL,
             PRIMARY KEY (platform, chat_id, thread_id))""",
+        "ALTER TABLE triago_landings ADD COLUMN failed_command TEXT",
         """CREATE TABLE triago_jobs (
             subject TEXT PRIMARY KEY,
             job_id TEXT NOT NULL,

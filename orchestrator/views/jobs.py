@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from orchestrator.board.board import Board, folder_name
+from orchestrator.board.checks import commands_of
 from orchestrator.domain.job import SHOWN_SECONDS, Job, JobState
 from orchestrator.domain.problem import Problem
 from orchestrator.store.store import Store
@@ -49,12 +51,15 @@ def lock_of(board: Board, subject: str) -> Path:
 
 
 def basis_of(store: Store, job: Job) -> str | None:
-    """It changes when the card moves, finishes again, gets another plan, or is merged or pushed."""
+    """It changes when the card moves, finishes again, gets another plan or check, or is merged or pushed."""
     if not (task := store.tasks.find(job.subject)):
         return None
     landings = sorted((one.tip, one.state, one.pushed or "") for one in store.landings.of(task.id))
     plans = [(one.id, one.state) for one in store.plans.of(task.id)[-1:]]
-    return json.dumps([task.status, task.completed_at, landings, plans])
+    pull = store.pulls.find(task.id)
+    facts = [task.status, task.completed_at, landings, plans, pull and pull.state, commands_of(store, task)]
+    # A check's command may hold a secret.
+    return sha256(json.dumps(facts).encode()).hexdigest()
 
 
 def is_current(store: Store, job: Job) -> bool:

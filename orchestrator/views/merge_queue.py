@@ -10,6 +10,7 @@ from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.records import frozen
 from orchestrator.landing.finished import merged_into
 from orchestrator.landing.status import standing
+from orchestrator.workspaces import locating
 from orchestrator.workspaces.merged import Results
 
 
@@ -24,6 +25,8 @@ class Queued:
     # After an outage: when it will be tried again.
     retry_at: int | None
     landing: Standing
+    # The commit that a merge would take. None if its branch is on another host.
+    commit: str | None
 
 
 @frozen
@@ -38,11 +41,14 @@ def merge_queue_of(board: Board) -> MergeQueue:
         results_in = cache(lambda repository: Results.of(board, store, Workspace("", repository=repository)))
         entries, shown = {one.task_id: one for one in store.merge_queue.entries()}, []
         for task in map(store.tasks.get, earlier_first(store, entries)):
-            results, entry = results_in(store.workspaces.of(task.id).repository), entries[task.id]
+            known, entry = store.workspaces.of(task.id), entries[task.id]
+            results, commit = results_in(known.repository), None
             try:
                 is_merged = bool(merged_into(results, task))
+                commit = None if locating.is_elsewhere(board, known) else results.tip(known)
             except WorkspaceError:
                 is_merged = False
             if not is_merged and (found := standing(results, task)):
-                shown.append(Queued(task.id, task.title, task.completed_at or 0, entry.rounds, entry.retry_at, found))
+                since = task.completed_at or 0
+                shown.append(Queued(task.id, task.title, since, entry.rounds, entry.retry_at, found, commit))
         return MergeQueue(project.land if (project := store.project.get()) else Land.MANUAL, shown)

@@ -1,22 +1,28 @@
 """Finished work as the page shows it: what waits to be merged, and the review that is read before a merge."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from orchestrator.board import checks, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
+from orchestrator.domain.job import LANDING
+from orchestrator.domain.merge_queue import Standing
 from orchestrator.domain.problem import Conflict, Problem, WorkspaceError
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.landing import finished
 from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
+from orchestrator.landing.status import standing
 from orchestrator.llm.ledger import Spending, spending
 from orchestrator.planning.documents import gap_notes
 from orchestrator.store.store import Store
 from orchestrator.views.columns import Mention, order_of
+from orchestrator.views.jobs import failure_of
+from orchestrator.views.merge_queue import MergeQueue, merge_queue_of
 from orchestrator.views.report import PATCH_CHARACTERS, summary_of
-from orchestrator.views.wording import LOOKS, Look
+from orchestrator.views.wording import LOOKS, Look, ShownRemedy, shown
 from orchestrator.workspaces.merged import Results
 
 
@@ -55,7 +61,9 @@ class Review:
     model_spending: Spending
     agent_spending: AgentSpending
     merged_into: str | None
+    # Its address, and all that is known of it.
     pull_request: str | None
+    pull: dict[str, Any] | None
     can_request_changes: bool
     # The commit that a merge would take. If there is none, `obstacle` says why.
     commit: str | None = None
@@ -67,6 +75,9 @@ class Review:
     proof: Proof | None = None
     # What else a merge would do.
     warnings: list[str] = field(default_factory=list)
+    # What automation does about it, in a project that lands its work, and what else than landing it a person can do.
+    landing: Standing | None = None
+    remedies: tuple[ShownRemedy, ...] = ()
 
 
 @frozen
@@ -80,8 +91,11 @@ class Finished:
     fault: str | None
     # How Needs you shows it.
     text: str
+    group: str
     look: Look
     order: tuple[int, ...]
+    # The commit that a merge would take. None if there can be no merge.
+    commit: str | None
 
 
 @frozen
@@ -91,24 +105,33 @@ class Queue:
     behind: list[Finished]
     # What could not be looked at.
     gaps: list[str]
+    merge_queue: MergeQueue
 
 
 def queue(board: Board) -> Queue:
     with board.read() as store:
         found = finished.unmerged_work(board, store)
-        ready = [_finished(store, task, "unmergeable", found.faults.get(task.id)) for task in found.tasks]
+        ready = [
+            _finished(store, task, "unmergeable", found.faults.get(task.id), found.commits.get(task.id))
+            for task in found.tasks
+        ]
         behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]
-        return Queue(ready, behind, sorted(found.gaps))
+    return Queue(ready, behind, sorted(found.gaps), merge_queue_of(board))
 
 
-def _finished(store: Store, task: Task, group: str, fault: str | None) -> Finished:
+def _finished(store: Store, task: Task, group: str, fault: str | None, commit: str | None = None) -> Finished:
     """`group` is where Needs you lists it if it has a fault."""
-    summary, is_pushed = summary_of(store, task).partition("\n")[0], bool(store.pulls.url_of(task.id))
+    summary, pull = summary_of(store, task).partition("\n")[0], store.pulls.find(task.id)
     fault = fault and fault.splitlines()[0]
-    text, look = fault or ("It has a pull request." if is_pushed else summary), LOOKS[group if fault else "merge"]
-    since = task.completed_at or 0
+    if fault:
+        text = fault
+    elif (job := failure_of(store, task.id)) and job.kind in LANDING and job.problem:
+        text, group = job.problem.plain.splitlines()[0], "not_landed"
+    else:
+        text, group = f"Its pull request: {pull.standing}." if pull else summary, "merge"
+    since, look = task.completed_at or 0, LOOKS[group]
     order = order_of(store, task, look, since)
-    return Finished(task.id, task.title, summary, since, is_pushed, fault, text, look, order)
+    return Finished(task.id, task.title, summary, since, bool(pull), fault, text, group, look, order, commit)
 
 
 def review_of(board: Board, task_id: str) -> Review:
@@ -117,6 +140,7 @@ def review_of(board: Board, task_id: str) -> Review:
         diff, known = diff_of(board, store, task, with_patch=False), store.workspaces.of(task.id)
         results = Results.of(board, store, known)
         merged_into = finished.merged_into(results, task)
+        pull = store.pulls.find(task.id)
         family = [*store.parts.descendants(task.id), task]
         counted = [one for one in family if one.finished or not one.closed]
         review = Review(
@@ -139,7 +163,8 @@ def review_of(board: Board, task_id: str) -> Review:
             model_spending=spending([call for one in family for call in store.calls.of(one.id)]),
             agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
             merged_into=merged_into,
-            pull_request=store.pulls.url_of(task.id),
+            pull_request=pull.url if pull else None,
+            pull=pull.json() if pull else None,
             can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
         )
         try:
@@ -153,6 +178,9 @@ def review_of(board: Board, task_id: str) -> Review:
             review.warnings = [Problem.of("", note).plain for note in notes]
             review.fault = None if merged_into else work.fault
             review.proof = work.proof
+            review.landing = None if merged_into else standing(results, task)
+        if review.landing and review.landing.remedy.verb not in ("merge", "pr"):
+            review.remedies = shown(Problem(review.landing.code, "", (review.landing.remedy,))).remedies
         return review
 
 

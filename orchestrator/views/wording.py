@@ -94,20 +94,21 @@ class Look:
     is_quoted: bool = False
 
 
-# The first three are for finished work. The others are by NeedKind.
+# The first four are for finished work. The others are by NeedKind.
 LOOKS = {
     "merge": Look(0, "Ready to merge", "", "Review", "GitMerge", "success"),
     "unmergeable": Look(1, "Cannot be merged as it is", "", "Review", "GitMerge"),
-    "behind": Look(2, "To run again before a merge", "", "Look", "GitMerge"),
-    "proposal": Look(3, "Proposals", "Plan to approve", "Review", "Workflow", "accent"),
-    "question": Look(4, "Questions", "Has questions", "Answer", "CircleHelp", is_quoted=True),
-    "review": Look(5, "Reviews", "Awaits review", "Review", "Eye", "accent"),
-    "failure": Look(6, "Failures", "Failed", "Look", "CircleAlert", "danger", is_quoted=True),
-    "blocked": Look(7, "Blocked", "Needs input", "Answer", "CircleSlash", is_quoted=True),
-    "suggestion": Look(8, "To close, or keep", "Close it?", "Decide", "Pause"),
-    "held": Look(9, "Held for you", "Held for you", "Look", "Pause"),
-    "stuck": Look(10, "Cannot start", "Cannot start", "Look", "TriangleAlert", is_quoted=True),
-    "assignee": Look(11, "Unassigned", "Needs an assignee", "Assign", "UserRound"),
+    "not_landed": Look(2, "Merges and pushes that failed", "", "Review", "CircleAlert", "danger"),
+    "behind": Look(3, "To run again before a merge", "", "Look", "GitMerge"),
+    "proposal": Look(4, "Proposals", "Plan to approve", "Review", "Workflow", "accent"),
+    "question": Look(5, "Questions", "Has questions", "Answer", "CircleHelp", is_quoted=True),
+    "review": Look(6, "Reviews", "Awaits review", "Review", "Eye", "accent"),
+    "failure": Look(7, "Failures", "Failed", "Look", "CircleAlert", "danger", is_quoted=True),
+    "blocked": Look(8, "Blocked", "Needs input", "Answer", "CircleSlash", is_quoted=True),
+    "suggestion": Look(9, "To close, or keep", "Close it?", "Decide", "Pause"),
+    "held": Look(10, "Held for you", "Held for you", "Look", "Pause"),
+    "stuck": Look(11, "Cannot start", "Cannot start", "Look", "TriangleAlert", is_quoted=True),
+    "assignee": Look(12, "Unassigned", "Needs an assignee", "Assign", "UserRound"),
 }
 
 

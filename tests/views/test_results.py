@@ -127,7 +127,7 @@ def test_a_plans_diff_is_whole_at_every_stage(triago, model, bench, repository):
     assert (paths(triago, root), listed(triago, "ready_to_merge")) == ({c: ["a", "b", "c"]}, [])
     bench.work("true", task_id=root)
     assert (paths(triago, root), listed(triago, "finished")) == ({root: ["a", "b", "c"]}, [root])
-    assert triago("diff", root).err.endswith(f"triago merge {root}\n")
+    assert f"triago merge {root} --commit " in triago("diff", root).err.splitlines()[-1]
     sh(folder_of(triago, a), "echo late > late; git add late; git commit -qm Late")
     assert (listed(triago, "ready_to_merge"), listed(triago, "needs_you")) == ([], [root])
     assert f"lacks later work of {a}" in triago("diff", root).err

@@ -35,6 +35,8 @@ class MergeEach(Body):
     ids: Annotated[list[str], Field(max_length=1000)] = []  # noqa: RUF012
     all: bool = False
     """Every unmerged result, in place of `ids`."""
+    commits: Annotated[dict[str, str] | None, Field(max_length=1000)] = None
+    """By id, the commit that each branch must still be at. With `all`, only these results are merged."""
     squash: bool = False
     resolve: bool = False
     skip_check: bool = False
@@ -116,10 +118,12 @@ async def merge_each(launch: Launch, how: MergeEach) -> Any:
     flags = how.model_dump(exclude={"ids", "all"})
 
     def work(job: Running) -> Json:
-        outcomes = list(merge_queue.merge_each(launch.board, PERSON, how.ids or None, progress=job.update, **flags))
+        steps = {"confirm": job.check, "progress": job.update}
+        outcomes = list(merge_queue.merge_each(launch.board, PERSON, how.ids or None, **flags | steps))
         if left := sum(not one.ok for one in outcomes):
             job.fail(Problem("set_aside", f"{len(outcomes) - left} of {len(outcomes)} went through."))
-        return {"ok": not left, "results": [one.json() for one in outcomes]}
+        results = [one.json() | ({"plain": one.problem.plain} if one.problem else {}) for one in outcomes]
+        return {"ok": not left, "results": results}
 
     return await launch(JobKind.MERGE_ALL, None, how, work)
 
