@@ -86,3 +86,25 @@ def test_a_refusal_offers_its_remedy_as_a_button(visit, api):
     expect(messages).not_to_contain_text("triago")
     button(messages, "Move to Ready").click()
     expect(page.locator(".drawer-top")).to_contain_text("Ready")
+
+
+def test_a_write_in_doubt_guards_the_page_is_done_once_and_its_error_then_goes(visit, api):
+    def may_leave():
+        return page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
+    made = api.create()
+    page = visit(f"?task={made}")
+    page.route("**/comments?*", lambda route: (route.fetch(), route.abort()))
+    page.get_by_label("Write a comment").fill("Only once")
+    page.keyboard.press("Control+Enter")
+    until(lambda: not may_leave())
+    expect(page.locator(".toast")).to_contain_text("not known whether this was done")
+    assert may_leave()
+    page.reload()
+    page.get_by_label("Write a comment").press("Control+Enter")
+    expect(page.locator(".toast")).to_be_visible()
+    page.unroute("**/comments?*")
+    page.get_by_label("Write a comment").press("Control+Enter")
+    expect(page.get_by_label("Write a comment")).to_have_value("")
+    expect(page.locator(".toast")).to_have_count(0)
+    assert [one["body"] for one in api.get(f"/tasks/{made}")["comments"]] == ["Only once"]

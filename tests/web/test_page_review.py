@@ -1,18 +1,25 @@
 """Reviewing and merging on the page, with real repositories."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.git import DIAMOND, sh
+from tests.support.git import DIAMOND, commit_files, folder_of, sh
 from tests.support.page import button, card, check_looks
+from tests.support.workers import until
 
 pytestmark = pytest.mark.browser
 
 
 def file_of(page, path):
     return page.locator(".file").filter(has=page.locator(".path", has_text=path))
+
+
+def confirm(page, action):
+    button(page.locator("main"), action).click()
+    button(page.locator("dialog"), action).press("Enter")
 
 
 def test_a_plan_goes_from_needs_you_to_the_merge(triago, api, serve, bench, repository, visit):
@@ -93,8 +100,10 @@ def test_a_huge_change_is_loaded_as_it_is_read(bench, visit):
 
 
 @pytest.mark.parametrize("name", ["notes", "test.pem"])
-def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, github, name):
+def test_a_pull_request_is_opened_after_a_question(triago, bench, repository, visit, github, monkeypatch, name):
     github.repo.connect(repository)
+    monkeypatch.chdir(repository)
+    triago("project", "--check", "true")
     # The page links only to an https address.
     github.repo.url = "https://github.localhost/acme/app"
     task_id = bench.work(f"echo more | tee -a README {name}; git add {name}; git commit -qm Mine")
@@ -109,4 +118,99 @@ def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, git
         button(page.locator("dialog"), "Push").click()
     expect(page.get_by_role("link", name="See the pull request")).to_have_attribute("href", f"{github.repo.url}/pull/1")
     assert github.repo[1].draft
-    assert github.repo.git("show", f"triago/{task_id}:README") == "hello\nmore"
+    assert github.repo.git("show", f"{github.repo[1].branch}:README") == "hello\nmore"
+    pull = page.get_by_role("region", name="Pull request")
+    expect(pull).to_contain_text("Draft")
+    if name == "notes":
+        github.repo[1].draft = False
+        github.repo[1].set_check("failure")
+        triago("sync")
+        expect(pull).to_contain_text(re.compile(r"Stalled.*Checks\s*Failed.*0, with 3 left"))
+        check_looks(page, "review-pull", ".diff")
+
+
+def test_only_the_commits_that_were_shown_are_merged(triago, bench, repository, visit, monkeypatch):
+    def gain_a_commit(task_id, name):
+        sh(folder_of(triago, task_id), f"echo new > {name}; git add {name}; git commit -qm Later")
+
+    monkeypatch.chdir(repository)
+    triago("project", "--land", "merge")
+    first, second, third = (bench.work(f"echo > {name}", task_id=bench.task(title=name)) for name in ("a", "b", "c"))
+    triago("hold", third)
+    page = visit(f"?view=review&of={first}")
+    decision = page.get_by_role("region", name="Decision")
+    expect(decision).to_contain_text("It is queued to be merged")
+    button(page, "Merge").click()
+    gain_a_commit(first, "unread")
+    button(page.locator("dialog"), "Merge").click()
+    expect(decision).to_contain_text(re.compile("The branch has changed.*Nothing was merged"))
+    expect(button(page, "Merge")).to_be_disabled()
+    expect(page.locator(".file")).to_have_count(1)
+    check_looks(page, "review-moved", ".diff")
+    button(page, "Show the latest changes").press("Enter")
+    expect(file_of(page, "unread")).to_be_visible()
+
+    page.get_by_role("link", name="Needs you").click()
+    queue = page.get_by_role("region", name="Merge queue")
+    expect(queue.get_by_role("link")).to_contain_text(["queued", "queued", "on hold"])
+    check_looks(page, "merge-queue", ".inbox-row")
+    button(queue, "Merge all").click()
+    expect(page.locator("dialog")).to_contain_text("it is on hold")
+    check_looks(page, "merge-all", "dialog")
+    gain_a_commit(second, "unseen")
+    button(page.locator("dialog"), "Merge all").press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("2 of 3.*changed since you reviewed it"))
+    check_looks(page, "merge-all-left", ".inbox-row")
+    assert [name for name in ("a", "unread", "b", "unseen", "c") if (repository / name).exists()] == [
+        "a",
+        "unread",
+        "c",
+    ]
+
+
+def test_a_merge_is_shown_as_it_went_whoever_was_watching(triago, api, bench, repository, visit, tmp_path):
+    task_id, go_on = bench.work("echo theirs > README"), tmp_path / "go-on"
+    triago("edit", task_id, "--check", f"until test -e {go_on}; do sleep 0.05; done")
+    page = visit(f"?view=review&of={task_id}")
+    confirm(page, "Merge")
+    decision = page.get_by_role("region", name="Decision")
+    expect(decision).to_contain_text("Running until")
+    check_looks(page, "review-merging", ".diff")
+    page.get_by_role("link", name="Board").click()
+    expect(page.get_by_role("link", name="Merging: A task")).to_be_visible()
+    sh(repository, "echo unsaved > README")
+    go_on.touch()
+    expect(page.locator(".toast")).to_contain_text("A task: It is not merged")
+    page.get_by_role("link", name="Needs you").click()
+    page.reload()
+    failed = page.get_by_role("region", name="Merges and pushes that failed")
+    expect(failed).to_contain_text("README")
+    check_looks(page, "merge-failed", ".inbox-row")
+
+    sh(repository, "git checkout README")
+    failed.get_by_role("link").click()
+    page.route("**/merge?*", lambda route: (route.fetch(), route.abort()))
+    confirm(page, "Merge")
+    expect(decision).to_contain_text("The result passed the checks")
+    until(lambda: page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))"))
+    expect(page.locator(".toast")).to_have_count(0)
+    assert len(triago.events(task_id, "merged")) == 1
+
+
+def test_a_replaced_check_no_longer_fails_and_the_proof_is_shown(triago, api, bench, repository, visit, monkeypatch):
+    monkeypatch.chdir(repository)
+    commit_files(repository, {"tests/test_a.sh": "true\n", "tests/test_b.sh": "true\n"})
+    triago("project", "--check", "sh tests/test_a.sh")
+    task_id = bench.task("--check", "echo wrong; false")
+    bench.work("rm tests/test_b.sh; echo more >> README", task_id=task_id, status=1)
+    triago("edit", task_id, "--check", "true")
+    bench.report(task_id)
+    page = visit(f"?view=review&of={task_id}")
+    expect(page.get_by_role("region", name="Proof")).to_contain_text(re.compile("removed 1 of.*tests/test_b.sh"))
+    expect(page.locator("main .chip").first).to_have_text("Loses a test")
+    check_looks(page, "review-proof", ".diff")
+    triago("edit", task_id, "--check", "test -e missing")
+    confirm(page, "Merge")
+    expect(page.get_by_text("A check failed")).to_be_visible()
+    triago("edit", task_id, "--check", "true")
+    expect(page.locator("main")).not_to_contain_text(re.compile("A check failed|missing|not merged"))

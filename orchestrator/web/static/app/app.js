@@ -107,7 +107,7 @@ function useModule(path) {
 function Workspace({ boards }) {
   const status = useResource("/status", {}, { every: 5000, rest: 300 });
   const config = useResource("/config", {}, { rest: 5000 });
-  const { items: inbox, gaps } = useNeeds();
+  const needs = useNeeds();
   // On the first load, main.js has applied the settings already.
   const [isSet, setIsSet] = useState(Boolean(config.data && preferences.peek()));
   useEffect(() => void (automation.value = status.data), [status.data]);
@@ -120,13 +120,13 @@ function Workspace({ boards }) {
     setIsSet(true);
   }, [config]);
   useEffect(
-    () => void (document.title = `${inbox?.length ? `(${inbox.length}) ` : ""}${boardSlug.value} · Triago`),
-    [inbox],
+    () => void (document.title = `${needs.count ? `(${needs.count}) ` : ""}${boardSlug.value} · Triago`),
+    [needs.count],
   );
   const { view, task } = route.value;
   return html`
     <div class="shell" inert=${Boolean(task)}>
-      <${Header} boards=${boards} needs=${inbox?.length} />
+      <${Header} boards=${boards} needs=${needs.count} />
       <main>
         <${PauseNotice} />
         <${Notice} tone="danger" title="The settings cannot be read">
@@ -135,7 +135,7 @@ function Workspace({ boards }) {
         ${
           view === "inbox"
             ? html`
-                <${Inbox} items=${inbox} gaps=${gaps} />
+                <${Inbox} ...${needs} />
               `
             : Object.hasOwn(LAZY_VIEWS, view)
               ? html`

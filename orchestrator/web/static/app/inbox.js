@@ -1,10 +1,12 @@
 import { html, icons } from "../vendor/ui.js";
-import { capital } from "./format.js";
+import { capital, span } from "./format.js";
+import { MergeAll, MergeAllNotice } from "./review/merge-all.js";
 import { linkProps } from "./route.js";
+import { now } from "./state.js";
 import { Age } from "./ui/badges.js";
 import { Icon } from "./ui/controls.js";
 
-export function Inbox({ items, gaps }) {
+export function Inbox({ items, mergeQueue, gaps }) {
   // The most important come first, so only neighbours of one kind share a heading.
   const groups = [];
   for (const item of items ?? []) {
@@ -15,8 +17,10 @@ export function Inbox({ items, gaps }) {
     <div class="page">
       <div class="page-body">
         <h1>Needs you</h1>
+        <${MergeAllNotice} waiting=${[...mergeQueue.entries, ...(items ?? [])]} />
         ${
           items?.length === 0 &&
+          !mergeQueue.entries.length &&
           html`
             <div class="empty">
               <${Icon} of=${icons.CircleCheck} size=${28} />
@@ -27,31 +31,20 @@ export function Inbox({ items, gaps }) {
         }
         ${groups.map(
           (group) => html`
-            <section aria-label=${group.heading}>
-              <h2>
-                ${group.heading}
-                <span class="muted">${group.items.length}</span>
-              </h2>
-              <ul class="panel rows">
-                ${group.items.map(
-                  (item) => html`
-                    <li key=${item.id}>
-                      <a class="inbox-row" ...${linkProps(item.link ?? { task: item.id })}>
-                        <span class="${group.tone}-text"><${Icon} of=${icons[group.icon]} size=${16} /></span>
-                        <span class="grow">
-                          <strong>${item.title}</strong>
-                          <span class="muted clamp">${capital(item.need.text)}</span>
-                        </span>
-                        <${Age} since=${item.need.since} />
-                        <span class="button">${group.action}</span>
-                      </a>
-                    </li>
-                  `,
-                )}
-              </ul>
-            </section>
+            <${Group}
+              heading=${group.heading}
+              count=${group.items.length}
+              results=${group.items.filter((item) => item.group === "merge")}
+            >
+              ${group.items.map(
+                (item) => html`
+                  <${Row} key=${item.id} ...${item.need} title=${item.title} link=${item.link ?? { task: item.id }} />
+                `,
+              )}
+            <//>
           `,
         )}
+        <${MergeQueue} ...${mergeQueue} />
         ${gaps.map(
           (gap) => html`
             <p class="muted">Some work to merge may be missing: ${gap}.</p>
@@ -59,5 +52,69 @@ export function Inbox({ items, gaps }) {
         )}
       </div>
     </div>
+  `;
+}
+
+function MergeQueue({ policy, entries }) {
+  if (!entries.length) return null;
+  function row({ id, title, since, rounds, retry_at: retryAt, landing }) {
+    const text = [
+      landing.plain.split("\n")[0],
+      retryAt > now.value && `next try in ${span(retryAt - now.value)}`,
+      rounds > 0 && `sent back ${rounds === 1 ? "once" : `${rounds} times`}`,
+    ];
+    const look = landing.needs_person ? { tone: "warning", icon: "TriangleAlert" } : { tone: "accent", icon: "Clock" };
+    const link = { view: "review", of: id };
+    return html`
+      <${Row}
+        key=${id}
+        ...${{ title, since, link }}
+        look=${{ ...look, action: "Review" }}
+        text=${text.filter(Boolean).join(" · ")}
+      />
+    `;
+  }
+  return html`
+    <${Group}
+      heading=${policy === "pr" ? "Queued for pull requests" : "Merge queue"}
+      count=${entries.length}
+      results=${policy === "pr" ? [] : entries}
+    >
+      ${entries.map(row)}
+    <//>
+  `;
+}
+
+// `results` are those that can be merged together.
+function Group({ heading, count, results, children }) {
+  return html`
+    <section aria-label=${heading}>
+      <div class="row inbox-heading">
+        <h2 class="grow">
+          ${heading}
+          <span class="muted">${count}</span>
+        </h2>
+        <${MergeAll} results=${results} />
+      </div>
+      <ul class="panel rows">
+        ${children}
+      </ul>
+    </section>
+  `;
+}
+
+function Row({ title, text, since, link, look: { tone, icon, action } }) {
+  return html`
+    <li>
+      <a class="inbox-row" ...${linkProps(link)}>
+        <span class="${tone}-text"><${Icon} of=${icons[icon]} size=${16} /></span>
+        <span class="grow">
+          <strong>${title}</strong>
+          <span class="muted clamp">${capital(text)}</span>
+        </span>
+        <${Age} since=${since} />
+        <span class="button">${action}</span>
+      </a>
+    </li>
   `;
 }

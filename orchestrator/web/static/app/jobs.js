@@ -1,6 +1,6 @@
 // Long work, such as a merge or a plan. The server does it, and the page only shows what the server says of it.
 import { computed, effect, signal } from "../vendor/ui.js";
-import { request, signedOut } from "./api.js";
+import { lastWritten, request, signedOut, taskPath } from "./api.js";
 import { onRefresh, refresh } from "./live.js";
 import { boardSlug } from "./route.js";
 import { toastError } from "./ui/toasts.js";
@@ -21,14 +21,22 @@ const runs = (job) => job?.state === "running";
 export const jobOf = (subject) => jobs.value.find((job) => job.board === boardSlug.value && subjectOf(job) === subject);
 export const isRunning = (subject) => runs(jobOf(subject));
 
+const BATCH_PATHS = { merge_all: "/merge", assess: "/triage", investigate: "/triage/investigate" };
+const pathOf = ({ kind, task_id: id }) => (id ? taskPath(id, `/${kind}`) : BATCH_PATHS[kind]);
+
 // Returns the job, or null after showing why there is none.
 export async function startJob(path, body = {}, params = {}) {
-  const board = boardSlug.peek();
-  const started = await change("POST", path, { body, params, headers: { Prefer: "respond-async" } });
+  const [board, before] = [boardSlug.peek(), new Set(known.peek().map((job) => job.id))];
+  // If only the reply was lost, the list of jobs has it.
+  const listed = () => known.peek().find((job) => job.board === board && pathOf(job) === path && !before.has(job.id));
+  const started = await change("POST", path, { body, params, headers: { Prefer: "respond-async" } }, listed);
   if (!started) return null;
   const job = { ...started, board };
   starts++;
-  show((old) => old.board === board && subjectOf(old) === subjectOf(job), [job]);
+  watched.add(job.id);
+  // The list may know already that it has ended.
+  if (!known.peek().some(({ id }) => id === job.id))
+    show((old) => old.board === board && subjectOf(old) === subjectOf(job), [job]);
   load();
   return job;
 }
@@ -48,12 +56,11 @@ export function ended({ id }) {
   });
 }
 
-async function change(method, path, options) {
+async function change(method, path, options, findAnswer) {
   try {
     return await request(method, path, options);
   } catch (error) {
-    toastError(error);
-    return null;
+    return (error.isUnknown && findAnswer?.()) || (toastError(error), null);
   } finally {
     refresh();
   }
@@ -63,6 +70,9 @@ function show(isReplaced, newer) {
   const before = known.peek();
   const after = [...before.filter((job) => !isReplaced(job)), ...newer];
   for (const job of newer.filter(runs)) watched.add(job.id);
+  // A job shows that the write which asked for it arrived, even if its reply did not.
+  const started = newer.filter((job) => !before.some(({ id }) => id === job.id));
+  if (started.length) lastWritten.value = started.map((job) => job.task_id ?? pathOf(job));
   if (JSON.stringify(after) !== JSON.stringify(before)) known.value = after;
 }
 

@@ -1,150 +1,122 @@
 // What a person does with reviewed work: send it back, merge it, or open a pull request.
 import { html, icons, useEffect, useState } from "../../vendor/ui.js";
 import { act } from "../actions.js";
-import { request, taskPath } from "../api.js";
+import { taskPath } from "../api.js";
 import { draftOf } from "../draft.js";
 import { Reply } from "../drawer/editing.js";
 import { capital } from "../format.js";
-import { refresh, useResource } from "../live.js";
+import { dismissJob, startJob } from "../jobs.js";
+import { Remedies } from "../remedies.js";
 import { agrees } from "../ui/confirm.js";
 import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
+import { JobNotice, useShown } from "../ui/job.js";
+import { landingJobOf, sentence, shortCommit } from "./summary.js";
 
-const SENT_BACK = { tone: "success", title: "Sent back", text: "An agent gets your words, and changes this branch." };
-
-export function Decision({ review }) {
-  const { task, base, commit, merged_into: mergedInto } = review;
+export function Decision({ review, showLatest }) {
+  const { task, base, commit, merged_into: mergedInto, landing } = review;
   const [squash, setSquash] = useState(localStorage.getItem("squash") === "true");
   const [draft, setDraft] = useState(false);
-  const [isSending, setSending] = useState(false);
-  const [outcome, setOutcome] = useState(null);
-  // Also asked for when the view opens, since a merge goes on through a reload.
-  const [isBusy, setBusy] = useState(false);
-  const step = useResource(taskPath(task.id, "/progress"), {}, { every: isBusy && 700 }).data?.status;
-  if (isBusy !== (isSending || Boolean(step))) setBusy(!isBusy);
+  const [isSentBack, setSentBack] = useState(false);
+  const job = landingJobOf(task.id);
+  const isBusy = job?.state === "running";
   const unsent = draftOf(`${task.id}:changes`).words.value?.trim();
 
   // A commit to merge means that the work has come back.
-  useEffect(() => void (commit && setOutcome((shown) => (shown === SENT_BACK ? null : shown))), [commit]);
+  useEffect(() => void (commit && setSentBack(false)), [commit]);
 
-  async function land(verb, body, failure, describe) {
-    setOutcome(null);
-    setSending(true);
-    try {
-      setOutcome(describe(await request("POST", taskPath(task.id, `/${verb}`), { body: { commit, ...body } })));
-    } catch (error) {
-      const { fault, secrets, code } = error.answer ?? {};
-      const found = secrets && ["Its commits add what may be secret.", ...secrets.map(({ place }) => place)].join("\n");
-      setOutcome({
-        tone: "danger",
-        title: failure,
-        text: found ?? capital(fault ?? error.message),
-        canMend: fault,
-        secrets,
-        isClosed: code === "pull_request_closed",
-        asked: body,
-      });
-    }
-    setSending(false);
-    refresh();
-  }
+  const land = (verb, body) => startJob(taskPath(task.id, `/${verb}`), { commit, squash, ...body });
   function agreesToLand(title, action, sentences) {
     const text = [...sentences, unsent && "The changes that you typed have not been requested."]
       .filter(Boolean)
       .join(" ");
     return agrees(title, text, action);
   }
-  const startMerge = (resolve) => land("merge", { squash, resolve }, "It is not merged", merged);
   async function merge() {
     const checks = review.merge_checks.length
       ? `${base} moves only if the result passes the checks.`
       : "No check will be run.";
-    if (await agreesToLand(`Merge into ${base}?`, "Merge", [checks, ...review.warnings, "Nothing is pushed."]))
-      await startMerge(false);
+    const sentences = [`This merges ${shortCommit(commit)}.`, checks, ...review.warnings, "Nothing is pushed."];
+    if (await agreesToLand(`Merge into ${base}?`, "Merge", sentences)) await land("merge");
   }
   const pullAction = review.pull_request ? "Update the pull request" : "Open a pull request";
   async function openPullRequest() {
     if (
       await agreesToLand(`${pullAction}?`, "Push", [
         squash && "Its changes are pushed as one commit.",
-        "The branch is pushed. The description has your request, the plan, the checks and the cost.",
+        `The branch is pushed, at ${shortCommit(commit)}.`,
+        "The description has your request, the plan, the checks and the cost.",
       ])
     )
-      await push({});
+      await land("pr", { draft: draft && !review.pull });
   }
-  const push = (how) => land("pr", { squash, draft, ...how }, "There is no new pull request", published);
   async function pushAnyway() {
     const warning = "Whoever can read the remote will see these values, and that cannot be taken back.";
     if (await agreesToLand("Is none of these a secret?", "Push", [warning]))
-      await push({ ...outcome.asked, allow_secrets: outcome.secrets.map(({ id }) => id) });
+      await land("pr", { ...job.request, allow_secrets: job.problem.secrets.map(({ id }) => id) });
   }
   async function requestChanges(body) {
     const sent = await act(task.id, "request-changes", { body });
-    if (sent) setOutcome(SENT_BACK);
+    if (sent) setSentBack(true);
     return sent;
   }
 
+  async function readOn() {
+    showLatest();
+    // That failure was of the commit before.
+    if (job?.state === "failed") await dismissJob(job);
+  }
+
   const canLand = commit && !mergedInto;
-  const mend = html`
-    <${Button} primary onClick=${() => startMerge(true)}>Have an agent mend it<//>
+  const isBarred = isBusy || Boolean(showLatest);
+  const action = (text, onClick, primary) => html`
+    <${Button} primary=${primary} disabled=${isBarred} onClick=${onClick}>${text}<//>
   `;
-  const dismiss = html`
-    ${outcome?.canMend && mend}
-    ${
-      outcome?.secrets &&
+  const mend = action("Have an agent mend it", () => land("merge", { resolve: true }), true);
+  const waysOut = ({ request, problem: { fault, secrets, code } }) =>
+    (fault && mend) ||
+    (secrets && action("These are no secrets", pushAnyway)) ||
+    (code === "pull_request_closed" && action("Open it again", () => land("pr", { ...request, reopen: true })));
+
+  function notice() {
+    if (showLatest && !isBusy)
+      return html`
+        <${Moved} job=${job} onShow=${readOn} />
+      `;
+    if (job?.state === "done")
+      return html`
+        <${Landed} job=${job} />
+      `;
+    if (job && job.state !== "cancelled")
+      return html`
+        <${JobNotice} job=${job} failed=${failureOf} actions=${waysOut} />
+      `;
+    if (isSentBack)
+      return html`
+        <${Notice} tone="success" icon=${icons.CircleCheck} title="Sent back">
+          An agent gets your words, and changes this branch.
+        <//>
+      `;
+    if (review.fault)
+      return html`
+        <${Notice} tone="warning" icon=${icons.CircleAlert} title="It cannot be merged as it is" actions=${mend}>
+          <${Message} text=${capital(review.fault)} />
+        <//>
+      `;
+    if (!canLand)
+      return html`
+        <p class="muted wrap">${whyNoMerge(review)}</p>
+      `;
+    return (
+      landing &&
       html`
-        <${Button} onClick=${pushAnyway}>These are no secrets<//>
+        <${Queued} landing=${landing} remedies=${review.remedies} />
       `
-    }
-    ${
-      outcome?.isClosed &&
-      html`
-        <${Button} onClick=${() => push({ reopen: true })}>Open it again<//>
-      `
-    }
-    <${Button} onClick=${() => setOutcome(null)}>Dismiss<//>
-  `;
+    );
+  }
+
   return html`
     <section class="verdict" aria-label="Decision">
-      ${
-        isBusy &&
-        html`
-          <${Notice} tone="accent slim" icon=${icons.LoaderCircle}>
-            <${Message} text="${capital(step ?? "starting")}…" />
-          <//>
-        `
-      }
-      ${
-        outcome &&
-        html`
-          <${Notice}
-            tone=${outcome.tone}
-            icon=${outcome.tone === "success" ? icons.CircleCheck : icons.CircleAlert}
-            title=${outcome.title}
-            actions=${outcome.tone === "danger" && dismiss}
-          >
-            <${Message} text=${outcome.text} />
-          <//>
-        `
-      }
-      ${
-        !outcome &&
-        !isBusy &&
-        review.fault &&
-        html`
-          <${Notice} tone="warning" icon=${icons.CircleAlert} title="It cannot be merged as it is" actions=${mend}>
-            <${Message} text=${capital(review.fault)} />
-          <//>
-        `
-      }
-      ${
-        !outcome &&
-        !canLand &&
-        html`
-          <p class="muted wrap">
-            ${mergedInto ? `It is merged into ${mergedInto}.` : review.root ? "A subtask is not merged by itself. Review the whole plan to see what is." : review.obstacle}
-          </p>
-        `
-      }
+      ${notice()}
       <div class="row end">
         ${
           (review.can_request_changes || unsent) &&
@@ -166,7 +138,7 @@ export function Decision({ review }) {
             <${Button}
               icon=${icons.GitPullRequest}
               title=${review.has_remote ? null : "The repository has no remote."}
-              disabled=${isBusy || !review.has_remote}
+              disabled=${isBarred || !review.has_remote}
               onClick=${openPullRequest}
             >
               ${pullAction}
@@ -184,11 +156,63 @@ export function Decision({ review }) {
             >
               Squash
             <//>
-            <${Button} primary icon=${icons.GitMerge} disabled=${isBusy} onClick=${merge}>Merge<//>
+            <${Button} primary icon=${icons.GitMerge} disabled=${isBarred} onClick=${merge}>Merge<//>
           `
         }
       </div>
     </section>
+  `;
+}
+
+function whyNoMerge({ merged_into: mergedInto, root, obstacle }) {
+  if (mergedInto) return `It is merged into ${mergedInto}.`;
+  return root ? "A subtask is not merged by itself. Review the whole plan to see what is." : obstacle;
+}
+
+function Moved({ job, onShow }) {
+  const wasRefused = job?.state === "failed";
+  useShown(wasRefused && job);
+  const show = html`
+    <${Button} primary onClick=${onShow}>Show the latest changes<//>
+  `;
+  return html`
+    <${Notice} tone="warning" title="The branch has changed" actions=${show}>
+      ${wasRefused && `Nothing was ${job.kind === "pr" ? "pushed" : "merged"}.`} You are looking at it as it was when
+      you opened it.
+    <//>
+  `;
+}
+
+function Queued({ landing: { policy, plain, needs_person: needsPerson }, remedies }) {
+  const buttons = html`
+    <${Remedies} remedies=${remedies} />
+  `;
+  return html`
+    <${Notice}
+      tone="slim ${needsPerson ? "warning" : ""}"
+      icon=${needsPerson ? icons.TriangleAlert : icons.Clock}
+      title=${needsPerson && `Triago will not ${policy === "pr" ? "push" : "merge"} it by itself`}
+      actions=${remedies.length > 0 && buttons}
+    >
+      <${Message} text=${sentence(plain)} />
+    <//>
+  `;
+}
+
+function failureOf({ problem: { secrets, fault, plain } }) {
+  const found = secrets && ["Its commits add what may be secret.", ...secrets.map(({ place }) => place)].join("\n");
+  return html`
+    <${Message} text=${found ?? capital(fault ?? plain)} />
+  `;
+}
+
+function Landed({ job }) {
+  useShown(job);
+  const { tone, title, text } = (job.kind === "pr" ? published : merged)(job.answer);
+  return html`
+    <${Notice} tone=${tone} icon=${tone === "success" ? icons.CircleCheck : icons.CircleAlert} title=${title}>
+      <${Message} text=${text} />
+    <//>
   `;
 }
 

@@ -10,10 +10,18 @@ export function useNeeds() {
   const queue = useResource("/ready-to-merge", {}, { every: 30_000, rest: 2000 }).data;
   return useMemo(() => {
     const item = (one, link) => ({ ...one, need: one, link });
+    const mergeQueue = queue?.merge_queue ?? { entries: [] };
+    // The merge queue has its own list, in its own order. A person's own failed try is told as any other.
+    const isQueued = ({ id, group }) => group !== "not_landed" && mergeQueue.entries.some((entry) => entry.id === id);
+    // Work whose pull request has stalled, or was closed, is listed for that.
+    const isListed = (one) => isQueued(one) || (one.has_pull_request && inbox?.some(({ id }) => id === one.id));
     const finished = [
-      ...(queue?.ready ?? []).map((one) => item(one, { view: "review", of: one.id })),
+      ...(queue?.ready ?? []).filter((one) => !isListed(one)).map((one) => item(one, { view: "review", of: one.id })),
       ...(queue?.behind ?? []).map((one) => item(one, null)),
     ];
-    return { items: inbox && [...finished, ...inbox].sort(byOrder), gaps: queue?.gaps ?? [] };
+    const items = inbox && [...finished, ...inbox].sort(byOrder);
+    const left = mergeQueue.entries.filter((entry) => entry.landing.needs_person);
+    const count = items && items.length + left.filter(({ id }) => !items.some((one) => one.id === id)).length;
+    return { items, count, mergeQueue, gaps: queue?.gaps ?? [] };
   }, [inbox, queue]);
 }

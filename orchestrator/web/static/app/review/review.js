@@ -1,14 +1,14 @@
 // The review of a task's or a plan's work: its checks, cost and diff.
-import { html, icons, useRef } from "../../vendor/ui.js";
+import { html, icons, useRef, useState } from "../../vendor/ui.js";
 import { useDraft } from "../draft.js";
 import { Markdown } from "../drawer/markdown.js";
-import { agentSpending, capital, counted, modelSpending, unmasked } from "../format.js";
+import { counted, unmasked } from "../format.js";
 import { linkProps, route } from "../route.js";
-import { TaskLink } from "../ui/badges.js";
 import { Hint, Icon, Notice, Section, Warnings } from "../ui/controls.js";
 import { Decision } from "./decision.js";
+import { Evidence } from "./evidence.js";
 import { Files } from "./files.js";
-import { LineCounts, Standing, reviewLink, useReview } from "./summary.js";
+import { LineCounts, Standing, reviewLink, shortCommit, useReview } from "./summary.js";
 
 export default function ReviewView() {
   return html`
@@ -16,8 +16,26 @@ export default function ReviewView() {
   `;
 }
 
+const tipsOf = (review) => review.branches.map((branch) => branch.commit).join();
+
+// The changes stay as they were opened, so that a merge never takes a commit that slid in under the reader.
+// `showLatest` is given while the branch is elsewhere.
+function useSteadyReview(id) {
+  const { data: latest, error } = useReview(id);
+  const read = useRef();
+  const [, redraw] = useState();
+  const hasMoved = read.current?.branches.length > 0 && !latest.merged_into && tipsOf(latest) !== tipsOf(read.current);
+  if (!hasMoved) return { review: (read.current = latest), error };
+  const { branches, proof, checks } = read.current;
+  function showLatest() {
+    read.current = latest;
+    redraw({});
+  }
+  return { review: { ...latest, branches, proof, checks }, error, showLatest };
+}
+
 function Review({ id }) {
-  const { data: review, error } = useReview(id);
+  const { review, error, showLatest } = useSteadyReview(id);
   const [words, setWords] = useDraft(`${id}:changes`);
   const page = useRef();
   function quote(place) {
@@ -33,10 +51,7 @@ function Review({ id }) {
           review &&
           html`
             <${Heading} review=${review} />
-            <div class="evidence">
-              <${Checks} review=${review} />
-              <${Cost} review=${review} />
-            </div>
+            <${Evidence} review=${review} />
             <${Warnings} texts=${[...review.omissions, ...review.warnings]} />
             ${review.branches.map(
               (branch) => html`
@@ -59,14 +74,14 @@ function Review({ id }) {
     ${
       review &&
       html`
-        <${Decision} review=${review} />
+        <${Decision} review=${review} showLatest=${showLatest} />
       `
     }
   `;
 }
 
 function Heading({ review }) {
-  const { task, root, base, branches, summary, pull_request: pull } = review;
+  const { task, root, base, branches, summary } = review;
   return html`
     <div class="stack">
       <h1 class="wrap" dir="auto">${unmasked(task.title)}</h1>
@@ -76,6 +91,7 @@ function Heading({ review }) {
           branches.length === 1 &&
           html`
             <code class="wrap">${branches[0].branch}</code>
+            <code title="The commit that is shown">${shortCommit(branches[0].commit)}</code>
             ${
               base &&
               html`
@@ -87,12 +103,6 @@ function Heading({ review }) {
         }
         <span class="grow" />
         ${
-          pull?.startsWith("https://") &&
-          html`
-            <a href=${pull} target="_blank" rel="noreferrer">See the pull request</a>
-          `
-        }
-        ${
           root &&
           html`
             <a ...${reviewLink(root.id)}>Review the whole plan</a>
@@ -102,80 +112,5 @@ function Heading({ review }) {
       </div>
       <${Markdown} text=${summary} />
     </div>
-  `;
-}
-
-function Outcome({ passed, task, of, children, details }) {
-  const line = html`
-    <span class=${passed ? "success-text" : "danger-text"}>
-      <${Icon} of=${passed ? icons.CircleCheck : icons.CircleAlert} />
-    </span>
-    <span class="grow wrap">${children}</span>
-    ${
-      task.id !== of.id &&
-      html`
-        <span class="muted clip">${task.title}</span>
-      `
-    }
-  `;
-  return details
-    ? html`
-        <details open=${!passed}>
-          <summary class="outcome">${line}</summary>
-          <pre class="plain log" tabindex="0">${details}</pre>
-        </details>
-      `
-    : html`
-        <div class="outcome">${line}</div>
-      `;
-}
-
-function Checks({ review: { task, checks, verdicts, skipped_checks: skipped } }) {
-  return html`
-    <${Section} title="Checks">
-      <div class="panel rows">
-        ${checks.map(
-          (check) => html`
-            <${Outcome} passed=${!check.problem} task=${check.task} of=${task} details=${check.output}>
-              <code>${check.command}</code>
-              ${check.problem || "passed"}
-            <//>
-          `,
-        )}
-        ${verdicts.map(
-          (one) => html`
-            <${Outcome} passed=${one.verdict !== "fail"} task=${one.task} of=${task} details=${one.summary}>
-              Review: ${one.verdict === "fail" ? "failed" : "passed"}
-            <//>
-          `,
-        )}
-        ${skipped.map(
-          (one) => html`
-            <div class="outcome warning-text">
-              A person skipped the check of
-              <${TaskLink} task=${one} />
-            </div>
-          `,
-        )}
-        <${Hint}>${checks.length + verdicts.length + skipped.length === 0 && "No check was run on this work."}<//>
-      </div>
-    <//>
-  `;
-}
-
-function Cost({ review: { agent_spending: agents, model_spending: models } }) {
-  return html`
-    <${Section} title="Cost">
-      <dl class="panel rows">
-        <div class="outcome">
-          <dt class="muted grow">Agents</dt>
-          <dd>${capital(agentSpending(agents) || "none recorded")}</dd>
-        </div>
-        <div class="outcome">
-          <dt class="muted grow">Planning</dt>
-          <dd>${models.calls ? modelSpending(models) : "No call"}</dd>
-        </div>
-      </dl>
-    <//>
   `;
 }
