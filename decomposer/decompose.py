@@ -22,6 +22,7 @@ from prompts.model import Model, Prompt
 from prompts.outsiders import Source, fenced
 from prompts.render import render
 from specifier.card import Card, Sibling
+from specifier.shares import request_for_part
 from specifier.spec import prompt_for
 
 NOBODY = "nobody"
@@ -207,6 +208,10 @@ def plan_epic(
     above = graph.ancestors(plan.tasks)
     own = _as_card(card, plan, epic)
     team = shortlist(model.similarity, own, roster, keep=[fallback, *filter(None, [epic.assignee])])
+    # To write to a cache costs extra. It is of no use to a lone epic, or where each is offered another team.
+    level = [task for task in plan.tasks if task.epic and len(above[task.key]) == len(above[epic.key])]
+    if len(level) > 1 and not shortlist_notes(team, roster):
+        own = replace(own, last_shared=own.wholes[len(card.wholes)])
     # A task may touch a file that an earlier one is to create.
     created = {path: True for task in plan.tasks for path in task.new_paths}
     tracked = None if card.tracked is None else {**card.tracked, **created}
@@ -235,8 +240,10 @@ def _as_card(card: Card, plan: Plan, epic: PlanTask) -> Card:
     above = graph.ancestors(plan.tasks)
     others = "\n".join(task.body for task in plan.tasks if task.key not in (epic.key, *above[epic.key]))
     # A requirement that no task has taken is offered again.
-    taken = set(quoted_in(others, card.requirements)).difference(quoted_in(epic.body, card.requirements))
-    aside = set(plan.set_aside)
+    given = quoted_in(epic.body, card.requirements)
+    taken, aside = set(quoted_in(others, card.requirements)).difference(given), set(plan.set_aside)
+    offered = tuple(one for one in card.requirements if one not in taken and one.quote not in aside)
+    request = request_for_part(card, [one.quote for one in offered], [one.quote for one in given], aside)
     return replace(
         card,
         title=epic.title,
@@ -246,7 +253,7 @@ def _as_card(card: Card, plan: Plan, epic: PlanTask) -> Card:
         comments=(),
         originals=(),
         proposal="",
-        wholes=(*card.wholes, card.fenced.request),
+        wholes=(*card.wholes, *request),
         siblings=tuple(
             Sibling(
                 fenced(task.title, card.derived),
@@ -257,7 +264,7 @@ def _as_card(card: Card, plan: Plan, epic: PlanTask) -> Card:
             )
             for task in graph.in_tree_order(plan.tasks)
         ),
-        requirements=tuple(one for one in card.requirements if one not in taken and one.quote not in aside),
+        requirements=offered,
     )
 
 

@@ -183,12 +183,18 @@ class Offer:
         return list(listed.items())
 
     def faults(self, draft: Draft) -> list[str]:
-        """It also puts a section's requirements in place of the section, wherever the draft sets one aside."""
+        """It also puts a section's requirements in place of the section, wherever the draft names one."""
         within = defaultdict(list)
         for one in self.requirements:
             for key, _ in one.sections:
                 within[key.casefold()].append(one.id)
-        draft.set_aside = [one for key in draft.set_aside for one in within.get(key.casefold(), [key])]
+
+        def expanded(ids: Sequence[str]) -> list[str]:
+            return [one for key in ids for one in within.get(key.casefold(), [key])]
+
+        draft.set_aside = expanded(draft.set_aside)
+        for task in draft.tasks:
+            task.covers = expanded(task.covers)
         known = {one.id.casefold() for one in self.requirements}
         named = dict.fromkeys([*draft.set_aside, *(one for task in draft.tasks for one in task.covers)])
         unknown = [one for one in named if one.casefold() not in known]

@@ -145,6 +145,8 @@ class CallUsage:
     cached_tokens: int | None = None
     output_tokens: int | None = None
     billed_usd: float | None = None
+    # Those of `input_tokens` that were written to a cache, which some providers charge more for.
+    cache_write_tokens: int | None = None
 
 
 def token_count(usage: Any, *path: str) -> int | None:
@@ -179,4 +181,4 @@ def anthropic_usage(usage: Any) -> CallUsage:
     fresh, read, written, output = (
         token_count(usage, f"{name}_tokens") for name in ("input", "cache_read_input", "cache_creation_input", "output")
     )
-    return CallUsage(None if fresh is None else fresh + (read or 0) + (written or 0), read, output)
+    return CallUsage(None if fresh is None else fresh + (read or 0) + (written or 0), read, output, None, written)

@@ -23,6 +23,8 @@ class Prompt:
     # The same prompt without its optional context, for when this one is too long. `left_out` names what is missing.
     leaner: "Prompt | None" = None
     left_out: str = ""
+    # A start of the request that the next requests repeat, so that a provider may be asked to cache it.
+    shared_start: str = ""
 
     @property
     def instructions(self) -> str:

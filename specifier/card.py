@@ -60,6 +60,10 @@ class Requirement:
     former_quotes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
+    def line(self) -> int:
+        return int(self.id.removeprefix("L").partition(".")[0])
+
+    @property
     def quote(self) -> str:
         return f"{self.context}: {self.text}" if self.context else self.text
 
@@ -83,6 +87,8 @@ class Card:
     # For a subtask: the request of each root above it, outermost first, and the tasks beside it.
     wholes: tuple[str, ...] = ()
     siblings: tuple[Sibling, ...] = ()
+    # The one of `wholes` with which the text ends that other parts' requests begin with too.
+    last_shared: str = ""
     # Set if the card is a requirements document, or has a share of one.
     requirements: tuple[Requirement, ...] = ()
     # Excerpts of the repository's files that the card most likely concerns, and the best of them for a short context.

@@ -41,6 +41,8 @@ class Document:
     edited: frozenset[str] = frozenset()
     # What an earlier edition asked for and this one does not: each quote, with the one that replaces it, or "".
     withdrawn: dict[str, str] = field(default_factory=dict)
+    # For each section, the line and the words of its headings, from the outermost to its own.
+    sections: tuple[tuple[tuple[int, str], ...], ...] = ()
 
 
 @dataclass
@@ -115,7 +117,8 @@ def read_document(text: str) -> Document:
             else:
                 found.setdefault(one.quote, replace(one, sections=within))
     passed_over = tuple(f"{name} ({_spans(numbers)})" for name, numbers in passed.items())
-    return Document(tuple(found.values()), passed_over, tuple(ticked), tuple(asides))
+    outline = tuple(tuple((one.number, one.text) for one in section.headings) for section in sections[1:])
+    return Document(tuple(found.values()), passed_over, tuple(ticked), tuple(asides), sections=outline)
 
 
 def _gives_reason(key: str) -> bool:

@@ -17,7 +17,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from prompts.model import Example, Line, Model, Points, Prompt, Reply, Text, at_most
-from prompts.render import examples, render
+from prompts.render import examples, render, tagged
 from specifier.card import MAX_TITLE_CHARACTERS, Card
 from specifier.markdown import code_blocks
 from specifier.requirements import (
@@ -90,18 +90,23 @@ class Spec(Reply):
 def prompt_for(card: Card, system: str, request: Callable[[Card], str], examples: tuple[Example, ...] = ()) -> Prompt:
     """Build a prompt about a card, with shorter versions without the code, the repository and the plan around it."""
     card = card.fenced
+
+    def prompt(shown: Card, leaner: Prompt | None = None, left_out: str = "") -> Prompt:
+        text = request(shown)
+        start, shared, _ = text.partition(tagged(card.last_shared, "whole-request"))
+        return Prompt(system, text, examples, leaner, left_out, start + shared if card.last_shared and shared else "")
+
     leaner, bare = None, replace(card, repository="", code="")
     if card.wholes:
         left_out = f"{'the repository and ' if card.repository else ''}the plan that the card is a part of"
-        leaner = Prompt(system, request(replace(bare, wholes=(), siblings=())), examples, left_out=left_out)
+        leaner = prompt(replace(bare, wholes=(), siblings=()), left_out=left_out)
     if card.repository:
-        leaner = Prompt(system, request(bare), examples, leaner, "the repository's files")
+        leaner = prompt(bare, leaner, "the repository's files")
     if card.code:
-        leaner = Prompt(system, request(replace(card, code="")), examples, leaner, "the excerpts of code")
+        leaner = prompt(replace(card, code=""), leaner, "the excerpts of code")
     if card.less_code:
-        less = replace(card, code=card.less_code)
-        leaner = Prompt(system, request(less), examples, leaner, "the less likely excerpts of code")
-    return Prompt(system, request(card), examples, leaner)
+        leaner = prompt(replace(card, code=card.less_code), leaner, "the less likely excerpts of code")
+    return prompt(card, leaner)
 
 
 def specify(model: Model, card: Card) -> Spec:

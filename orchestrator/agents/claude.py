@@ -389,7 +389,7 @@ def _usage_of_call(result: Record) -> CallUsage:
         sum(count_at(one, f"{kind}Tokens") or 0 for one in models)
         for kind in ("input", "cacheReadInput", "cacheCreationInput", "output")
     )
-    return CallUsage(fresh + read + written, read, output)
+    return CallUsage(fresh + read + written, read, output, None, written)
 
 
 def _only_reading(question: Question) -> list[str]:

@@ -146,3 +146,4 @@ class Call:
     cost_usd: float | None = None
     # False until the call ends, and for a call that an earlier release made.
     is_priced: bool = False
+    cache_write_tokens: int | None = None

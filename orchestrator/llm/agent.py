@@ -68,7 +68,8 @@ class AgentProcess(Transport):
             self._scratch.discard(scratch)
         usage = reply.usage
         if reply.priced_as:
-            usage = replace(usage, billed_usd=price(reply.priced_as, "ok", int(time.time()), *astuple(usage)))
+            *figures, written = astuple(usage)
+            usage = replace(usage, billed_usd=price(reply.priced_as, "ok", int(time.time()), *figures, written=written))
         return Answer(reply.text, reply.truncated, usage)
 
     def close(self) -> None:

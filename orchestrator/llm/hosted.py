@@ -23,6 +23,7 @@ from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.transport import (
     Answer,
     Failure,
+    Message,
     Progress,
     Request,
     Transport,
@@ -203,11 +204,19 @@ class AnthropicApi(_Hosted):
         return {
             "model": self._endpoint.model,
             "system": system["content"],
-            "messages": turns,
+            "messages": [self._cacheable(turns[0], request.shared_start), *turns[1:]],
             # The API insists on a limit.
             "max_tokens": request.max_tokens or reply_limits(self._endpoint.model)[0],
             "output_config": output or self._sdk.omit,
         }
+
+    def _cacheable(self, turn: Message, start: str) -> Mapping[str, Any]:
+        """Claude caches a prompt only up to a block that is marked. Other makers' copies of the API may refuse one."""
+        rest = turn["content"].removeprefix(start)
+        if rest == turn["content"] or not rest.strip() or "claude" not in self._endpoint.model:
+            return turn
+        marked = {"type": "text", "text": start, "cache_control": {"type": "ephemeral"}}
+        return {**turn, "content": [marked, {"type": "text", "text": rest}]}
 
     def _answer(self, body: dict[str, Any]) -> Answer:
         usage = anthropic_usage(body.get("usage"))

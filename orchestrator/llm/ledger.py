@@ -58,33 +58,39 @@ def price(
     calls: int = 1,
     *,
     is_priced: bool = False,
+    written: int | None = None,
 ) -> float | None:
-    """The price of one call, or of several that have the same rates. `prompt` counts the cached tokens too.
+    """The price of one call, or of several that have the same rates.
 
-    `recorded` is the provider's own figure, or what was estimated when the call ended.
+    `prompt` also counts the tokens that were read from a cache, and those that were `written` to one. `recorded` is the
+    provider's own figure, or what was estimated when the call ended.
     """
     if is_priced or recorded is not None:
         return recorded
     if (not prompt and outcome in _NOT_BILLED) or model.startswith(f"{EMBEDDED}:"):
         return 0
-    cached = cached or 0
-    if prompt is None or output is None or not 0 <= cached <= prompt or output < 0:
+    cached, written = cached or 0, written or 0
+    if prompt is None or output is None or min(cached, written, output) < 0 or cached + written > prompt:
         return None
     if (tariff := _tariff(model, at // RATE_SECONDS)) is None:
         return None
     thresholds, tiers = tariff
-    per_request, per_fresh, per_cached, per_output = tiers[bisect_left(thresholds, prompt / calls)]
-    return calls * per_request + (prompt - cached) * per_fresh + cached * per_cached + output * per_output
+    per_request, per_fresh, per_cached, per_written, per_output = tiers[bisect_left(thresholds, prompt / calls)]
+    for_prompt = (prompt - cached - written) * per_fresh + cached * per_cached + written * per_written
+    return calls * per_request + for_prompt + output * per_output
 
 
 def _cost_of(call: Call) -> float | None:
     tokens = call.input_tokens, call.cached_tokens, call.output_tokens
     recorded = call.cost_usd if call.is_priced else call.billed_usd
-    return price(call.model, call.outcome, call.created_at, *tokens, recorded, is_priced=call.is_priced)
+    written = call.cache_write_tokens
+    return price(
+        call.model, call.outcome, call.created_at, *tokens, recorded, is_priced=call.is_priced, written=written
+    )
 
 
-# In dollars: for one request, and for one fresh, cached and output token.
-_Rates = tuple[float, float, float, float]
+# In dollars: for one request, and for one fresh, cached, written and output token.
+_Rates = tuple[float, float, float, float, float]
 # The lengths of prompt above which the rates change, and the rates below, between and above those.
 _Tariff = tuple[list[int], list[_Rates]]
 # By model and by the id of its prices, which are not hashable. genai-prices keeps those objects for good.
@@ -110,12 +116,19 @@ def _tariff_of(prices: "ModelPrice") -> _Tariff:
 
     def rates(prompt: int) -> _Rates:
         """The rates for a prompt of this length, from what a little more or less would cost."""
-        empty, plain, with_cached, with_output = (
-            prices.calc_price(Usage(input_tokens=tokens, cache_read_tokens=cached, output_tokens=output))["total_price"]
-            for tokens, cached, output in ((0, 0, 0), (prompt, 0, 0), (prompt, 1, 0), (prompt, 0, 1))
+        empty, plain, with_cached, with_written, with_output = (
+            prices.calc_price(usage)["total_price"]
+            for usage in (
+                Usage(input_tokens=0, output_tokens=0),
+                Usage(input_tokens=prompt, output_tokens=0),
+                Usage(input_tokens=prompt, output_tokens=0, cache_read_tokens=1),
+                Usage(input_tokens=prompt, output_tokens=0, cache_write_tokens=1),
+                Usage(input_tokens=prompt, output_tokens=1),
+            )
         )
         fresh = (plain - empty) / prompt
-        return float(empty), float(fresh), float(with_cached - plain + fresh), float(with_output - plain)
+        cached, written = with_cached - plain + fresh, with_written - plain + fresh
+        return float(empty), float(fresh), float(cached), float(written), float(with_output - plain)
 
     tiered = [one for one in vars(prices).values() if isinstance(one, TieredPrices)]
     thresholds = sorted({tier.start for one in tiered for tier in one.tiers})

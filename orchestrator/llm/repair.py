@@ -183,7 +183,7 @@ class Conversation:
     """
 
     def __init__(self, endpoint: Endpoint, prompt: Prompt, window: int | None) -> None:
-        self._prompt = prompt
+        self._prompt, self.shared_start = prompt, prompt.shared_start
         self._is_self_hosted = endpoint.self_hosted and endpoint.api != "embedded"
         self._is_ollama = endpoint.provider == "ollama" or urlsplit(endpoint.base_url).port == _OLLAMA_PORT
         # An agent's program takes a single message.
@@ -306,8 +306,9 @@ class Repair(Generic[ReplyT]):
     def _answer(self, messages: list[Message], schema: dict[str, Any]) -> Answer:
         """A provider refuses, at no cost, a token limit that is above its model's. A lower one is then tried."""
         limit, is_repair = self.reply_limits[0], bool(self.conversation.fault)
+        shared = self.conversation.shared_start
         try:
-            return self.sender.answer(messages, schema, max_tokens=limit, is_repair=is_repair)
+            return self.sender.answer(messages, schema, max_tokens=limit, is_repair=is_repair, shared_start=shared)
         except Failure as failure:
             if self.sender.endpoint.settings.max_tokens or not (lower := lower_limit(failure, limit)):
                 raise

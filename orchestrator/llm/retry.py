@@ -141,10 +141,18 @@ class RetryingSender:
         self._waited = 0.0
 
     def answer(
-        self, messages: list[Message], schema: dict[str, Any], *, max_tokens: int | None, is_repair: bool
+        self,
+        messages: list[Message],
+        schema: dict[str, Any],
+        *,
+        max_tokens: int | None,
+        is_repair: bool,
+        shared_start: str,
     ) -> Answer:
         """Every request to a model starts here, so this is where its secrets give way to placeholders."""
         messages, schema = self._without_secrets(messages), self.placeholders.hidden_in_json(schema)
+        if shared_start and self.placeholders.are_in_use:
+            (shared_start,) = self.placeholders.hidden([shared_start])
         self._deadline = self._deadline or time.monotonic() + self.endpoint.timeout
         retries = unreachable = 0
         formats = self._formats_for(schema["name"])
@@ -155,6 +163,7 @@ class RetryingSender:
             self.progress.update(f"asking {self.endpoint.label}{' again' if is_repair else ''}")
             sent = self._with_schema_in_words(messages, schema["schema"], formats[0])
             request = Request(sent, schema["name"], schema["schema"], formats[0], max_tokens, lambda: 0, is_repair)
+            request = replace(request, shared_start=shared_start)
             # A repair gets no tools, so a model that spent all its turns on reading has to answer.
             if self.repository and not is_repair:
                 request = replace(request, repository=self.repository, note_tool_calls=self.ledger.note_tool_calls)

@@ -76,6 +76,8 @@ class Request:
     repository: Path | None = None
     # Is told what the model asked its tools for, also if no answer comes.
     note_tool_calls: Callable[[list[str]], None] = lambda calls: None
+    # A start of the first turn that the next requests repeat.
+    shared_start: str = ""
 
     @property
     def small_models_temperature(self) -> float:

@@ -59,9 +59,13 @@ def coverage_now(store: Store, task: Task) -> "list[Coverage]":
 
     # An epic's requirement may have gone to a task of another epic, so the whole tree is looked at.
     root, document = _source(store, task)
-    set_aside = [quote for plan in plans_in_force(store, root) for quote in plan.get("set_aside", ())]
     tasks, finished = _tasks_under(store, root), finished_before(store, root)
-    return coverage(document.requirements, tasks, finished, set_aside, document.edited)
+    return coverage(document.requirements, tasks, finished, set_aside_under(store, root), document.edited)
+
+
+def set_aside_under(store: Store, root: Task) -> list[str]:
+    """The quotes of the requirements that a card's plan takes to ask for no work."""
+    return [quote for plan in plans_in_force(store, root) for quote in plan.get("set_aside", ())]
 
 
 def plans_in_force(store: Store, task: Task) -> list[dict[str, Any]]:

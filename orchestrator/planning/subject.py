@@ -14,8 +14,10 @@ from orchestrator.board.outsiders import Reader, displayed, source_of
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
+from orchestrator.planning.documents import set_aside_under
 from orchestrator.store.store import Store
 from specifier.card import Card, Sibling
+from specifier.shares import request_for_part
 
 # Beyond this many, a subtask's siblings are shown by their titles alone.
 _MOST_SIBLINGS_IN_FULL = 12
@@ -83,7 +85,11 @@ def with_plan_around(store: Store, task: Task, card: Card) -> Card:
     if not (above := store.parts.ancestors(task.id)):
         return card
     beside = [one for one in store.parts.subtasks(above[0].id) if one.finished or not one.closed]
-    in_full = len(beside) <= _MOST_SIBLINGS_IN_FULL
+    top, *between = (read_card(store, root) for root in reversed(above))
+    quotes = [one.quote for one in card.requirements]
+    request = request_for_part(top, quotes, quotes, set_aside_under(store, above[-1]))
+    # The siblings' bodies quote all that was cut from a long document.
+    in_full = len(beside) <= _MOST_SIBLINGS_IN_FULL and request == (top.fenced.request,)
     reader = Reader.for_task(store, task)
     siblings = tuple(
         Sibling(one.title, is_own=True)
@@ -91,7 +97,7 @@ def with_plan_around(store: Store, task: Task, card: Card) -> Card:
         else Sibling(one.title, (one.body or "") if in_full else "", one.status)
         for one in map(reader.task, beside)
     )
-    wholes = tuple(read_card(store, root).fenced.request for root in reversed(above))
+    wholes = (*request, *(one.fenced.request for one in between))
     return replace(card, wholes=wholes, siblings=siblings)
 
 

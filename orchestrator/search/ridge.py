@@ -16,12 +16,14 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 Text = TypeVar("Text", bound=Hashable)
+_Function = TypeVar("_Function")
 # A text's features in groups, each with the value that all its features have. No feature comes twice.
 Features = Sequence[tuple[float, Sequence[str]]]
 
 # Each takes some 15 kB.
 _MOST_KEPT = 6000
-_BLAS = ThreadpoolController()
+# The matrices are small, and more threads would only spin while they wait for each other.
+_in_one_thread: "Callable[[_Function], _Function]" = ThreadpoolController().wrap(limits=1)
 
 
 class _Sparse(NamedTuple):
@@ -37,8 +39,7 @@ class _Further(NamedTuple):
 
 
 class Ridge(Generic[Text]):
-    # The matrices are small, and more threads would only spin while they wait for each other.
-    @_BLAS.wrap(limits=1)
+    @_in_one_thread
     def __init__(self, shared: Sequence[Text], features_of: Callable[[Text], Features], penalty: float) -> None:
         self._shared, self._features_of, self._penalty = list(dict.fromkeys(shared)), features_of, penalty
         self._places = {text: place for place, text in enumerate(self._shared)}
@@ -48,7 +49,7 @@ class Ridge(Generic[Text]):
         self._inverse = numpy.linalg.inv(self._penalised([self._postings.products(one) for one in vectors]))
         self._further = lru_cache(_MOST_KEPT)(self._as_further)
 
-    @_BLAS.wrap(limits=1)
+    @_in_one_thread
     def weights(self, text: Text, more: Sequence[Text]) -> list[tuple[Text, float]]:
         """The weight of each shared example and each of `more`. The text is no example for itself."""
         added = [one for one in dict.fromkeys([text, *more]) if one not in self._places]

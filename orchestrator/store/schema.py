@@ -766,6 +766,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             pause INTEGER NOT NULL,
             PRIMARY KEY (platform, chat_id, thread_id))""",
         "ALTER TABLE triago_calls ADD COLUMN cost_usd DOUBLE PRECISION",
+        "ALTER TABLE triago_calls ADD COLUMN cache_write_tokens INTEGER",
         f"ALTER TABLE triago_calls ADD COLUMN is_priced {_COUNTER}",
         "DROP INDEX triago_calls_time",
         """CREATE INDEX triago_calls_time ON triago_calls (created_at, id, automatic, model, outcome, input_tokens,

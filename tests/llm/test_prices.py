@@ -18,9 +18,10 @@ OFF_PEAK_STARTS = int(datetime(2025, 6, 1, 16, 30, tzinfo=UTC).timestamp())
 )
 @pytest.mark.parametrize("prompt, cached", [(0, 0), (1000, 400), (200_000, 0), (200_001, 5), (900_000, 900_000)])
 def test_a_price_is_the_librarys(seller, model, prompt, cached):
-    usage = Usage(input_tokens=prompt, cache_read_tokens=cached, output_tokens=70)
+    written = (prompt - cached) // 3
+    usage = Usage(input_tokens=prompt, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=70)
     for at in (OFF_PEAK_STARTS - 1, OFF_PEAK_STARTS, 1_800_000_000):
-        found = price(f"{seller or 'custom'}:{model}", "ok", at, prompt, cached, 70)
+        found = price(f"{seller or 'custom'}:{model}", "ok", at, prompt, cached, 70, written=written)
         try:
             moment = datetime.fromtimestamp(at, UTC)
             expected = float(calc_price(usage, model, provider_id=seller, genai_request_timestamp=moment).total_price)
