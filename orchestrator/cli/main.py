@@ -229,6 +229,20 @@ def attempt(step: Callable[[], int | None]) -> int:
         return 130
 
 
+def _on_a_roomy_stack(step: Callable[[], int]) -> int:
+    """CPython keeps frames in blocks of 16 kB. It maps a block when a call overflows one, and unmaps it on return.
+
+    Imports nest deeply, and a loop at a block's edge does that thousands of times. A frame that asks for just over
+    512 kB gets a block of 1 MB, whose other half then holds every frame. Memory that is never touched costs nothing.
+    """
+
+    def wide() -> int:
+        return step()
+
+    wide.__code__ = wide.__code__.replace(co_stacksize=2**16)
+    return wide()
+
+
 def run(step: Callable[[], int | None] = lambda: _command(sys.argv[1:])) -> NoReturn:
     """The entry point of the `triago` command."""
     if sys.platform == "win32":
@@ -237,7 +251,7 @@ def run(step: Callable[[], int | None] = lambda: _command(sys.argv[1:])) -> NoRe
     gc.set_threshold(500_000)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = attempt(step)
+    status = _on_a_roomy_stack(lambda: attempt(step))
     try:
         sys.stdout.flush()
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""Learns from a board's tagged cards which tags suit another card. docs/search.md gives the method's figures.
+"""Learns from a board's tagged cards which tags suit another card. docs/measurements.md gives the method's figures.
 
 The card's text is approximated as a weighted sum of the examples' texts, by ridge regression. A tag's score is the
 total weight of the examples that have it. That equals training a linear classifier for each tag, but one solution
