@@ -397,6 +397,7 @@ def test_create_select_filter_and_link(visit, api, team):
     expect(page.locator("li.card")).to_have_count(1)
     expect(page.get_by_role("toolbar")).to_contain_text("1 selected")
     button(page, "Clear filters").click()
+    card(page, "Groundwork").click(modifiers=["Control"])
 
     card(page, "Groundwork").click()
     button(page, "Unlink Roof").click()
