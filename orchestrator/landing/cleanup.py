@@ -172,11 +172,11 @@ def _only_copy_in(tree: Worktree) -> str | None:
         return inside[0]
     if any((tree.git_dir / name).exists() for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
         return "a merge or rebase in it is unfinished"
-    if stashed := stashes(tree):
+    if stashed := stashes(tree, refs := tree.git.refs()):
         return f"it has a stash, with changes to {listed(stashed[0].files, _MOST_NAMED)}"
     pair = BranchPair.of(tree)
-    own = [tree.head(), *left_behind(tree), *([] if tree.shares_refs else tree.git.refs().values())]
-    if unfetched := tree.git.commits(own, [pair.theirs, pair.agreed, *tree.lent()]):
+    own = [tree.head(), *left_behind(tree), *([] if tree.shares_refs else refs.values())]
+    if unfetched := tree.git.commits(own, [pair.theirs, pair.agreed, *tree.lent(refs)]):
         return f"only this worktree leads to the commit {unfetched[0][:12]}"
     if not tree.shares_refs and any((tree.git_dir / "worktrees").glob("*")):
         return "it has worktrees of its own"

@@ -75,8 +75,8 @@ def check_merged_work(board: Board, store: Store, actor: Actor, task: Task) -> N
     command, branch = checks.projects_check(store, task), TaskBranch.of(board, store, task)
     if not (command and branch and store.links.prerequisites(task.id)) or survey(branch.tree).uncommitted:
         return
-    git = branch.tree.git
-    if (tree := git.tree_of("HEAD")) == git.tree_of(str(branch.workspace.base_commit)):
+    tree, base = branch.tree.git.trees_of("HEAD", str(branch.workspace.base_commit))
+    if tree == base:
         return
     known = checks.result_for(store, task, command, tree)
     # A judge must act on a failure, so it gets a fresh one.
@@ -102,9 +102,9 @@ def checks_due(board: Board, store: Store, task: Task, commit: str | None) -> li
     git = (results := Results.of(board, store, workspace)).git
     # A root answers for all the work of its plan, even if it adds nothing to one subtask's.
     given = [] if store.parts.subtasks(task.id) else [one.commit for one in prerequisite_work(results, task)]
-    tree = git.tree_of(commit)
+    tree, *before = git.trees_of(commit, *filter(None, [workspace.base_commit, *given]))
     known = checks.result_for(store, task, project.check, tree)
-    if tree in map(git.tree_of, filter(None, [workspace.base_commit, *given])) or (known and not known.problem):
+    if tree in before or (known and not known.problem):
         return own or None
     return [project.check, *own] if project.check else own
 

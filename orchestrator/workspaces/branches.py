@@ -20,7 +20,7 @@ from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, history, locating, merging, submodules
-from orchestrator.workspaces.changes import Changes, side_work, stashes, survey
+from orchestrator.workspaces.changes import Changes, SetAside, survey
 from orchestrator.workspaces.committing import (
     Committer,
     ConflictRecord,
@@ -92,16 +92,16 @@ class TaskBranch:
                 return None, str(error)
             wanted = self._wanted()
             tree.lend(*(source.commit for source in wanted))
-            is_in_step = BranchPair.of(tree).only_gains(head := tree.head())
+            is_in_step = (pair := BranchPair.of(tree)).only_gains(head := tree.head())
             if is_in_step and not (ConflictRecord.of(tree) or merging.missing(tree.git, head, wanted)):
-                self._fetch()
+                self._fetch(pair)
                 return None, None
             try:
                 self._committer.commit_work()
             except WorkspaceError as error:
                 conflict = self._waiting_conflict(error, wanted)
                 return conflict, None if conflict else str(error)
-            conflict, _ = self._merge(wanted)
+            conflict, _ = self._merge(wanted, is_lent=True)
             if conflict:
                 self._announce(conflict)
             return conflict, None
@@ -127,22 +127,20 @@ class TaskBranch:
             return_to_branch(self.tree)
             wanted = self._wanted() if with_prerequisites else self._pushed() if with_pushed else []
             try:
-                changes = self._committer.commit_work()
+                changes, aside = self._committer.commit_work()
             except WorkspaceError as error:
                 if waiting := self._waiting_conflict(error, wanted):
                     raise MergeNeedsWorker.for_conflict(waiting, is_new=False) from None
                 raise
-            if merging.missing(self.tree.git, own := self.tree.head(), wanted):
-                self.tree.lend(*(source.commit for source in wanted))
             conflict, restored = self._merge(wanted, by_person=by_person)
-            if conflict or self.tree.head() != own:
+            if (head := self.tree.head()) != aside.head or conflict:
                 submodules.fill(self.tree)
             if conflict:
                 raise MergeNeedsWorker.for_conflict(conflict, is_new=self._announce(conflict))
             if restored:
                 raise restored
-            head = self.tree.head()
-            self._record(head, changes, is_whole=with_prerequisites or bool(self.workspace.head_commit))
+            left_out = not_on_branch(self.tree, changes, aside if aside.head == head else None)
+            self._record(head, left_out, is_whole=with_prerequisites or bool(self.workspace.head_commit))
             return head
 
     def collect_later_edits(self) -> None:
@@ -157,8 +155,8 @@ class TaskBranch:
     def fetch_persons_commits(self) -> None:
         """Fetches what a person has committed in the folder of a finished task, even if they rewrote its history."""
         with self.tree.lock():
-            if not BranchPair.of(self.tree).added_by_person(str(self.tree.tip())):
-                self._fetch()
+            if not (pair := BranchPair.of(self.tree)).added_by_person(str(self.tree.tip())):
+                self._fetch(pair)
                 return
         # They have also committed in their own repository, so the two have to be merged.
         if survey(self.tree).uncommitted:
@@ -207,7 +205,7 @@ class TaskBranch:
         """All that the branch must hold, in the order in which to merge it."""
         results, store, task = self._results(), self.store, self.task
         # These questions are put to the person's repository, which need not have the worker's newest commits.
-        pair = BranchPair.of(self.tree)
+        pair = results.pair(self.tree)
         heads = list(filter(None, [pair.agreed, pair.theirs])) or [self.tree.head()]
         work = merging.prerequisite_work(results, task)
         if not ConflictRecord.of(self.tree) and (base := merging.later_base(results, task, heads[0], work)):
@@ -226,7 +224,7 @@ class TaskBranch:
         return [PrerequisiteWork(self.task.id, "what others pushed", self.tree.branch, one) for one in commits]
 
     def _merge(
-        self, wanted: list[PrerequisiteWork], *, by_person: bool = False
+        self, wanted: list[PrerequisiteWork], *, by_person: bool = False, is_lent: bool = False
     ) -> tuple[MergeConflict | None, MergeNeedsWorker | None]:
         """Returns any conflict that stopped the merge, and an error to raise if the merge restored dropped work."""
         tree, pair, own = self.tree, BranchPair.of(self.tree), self.tree.head()
@@ -238,14 +236,16 @@ class TaskBranch:
         if dropped and ((by_person and may_replace) or self._accept_rewrite(dropped, may_replace=may_replace)):
             dropped = None
         wanted = [*self._own_commits(dropped, pair.added_by_person(tree.head())), *wanted]
-        conflict = merging.merge_all(self._committer, wanted)
+        if (lacking := merging.missing(tree.git, tree.head(), wanted)) and not is_lent:
+            tree.lend(*(source.commit for source in wanted))
+        conflict = merging.merge_all(self._committer, lacking)
         restored = tree.git.names("diff-index", "--cached", "-z", "--name-only", own) if dropped else []
         if conflict:
             # The conflict is what the worker has to hear of.
             with suppress(WorkspaceError):
                 self._fetch_if_forward()
         else:
-            self._fetch()
+            self._fetch(pair)
         if not restored:
             return conflict, None
         text = (
@@ -279,13 +279,15 @@ class TaskBranch:
         return True
 
     def _fetch_if_forward(self) -> None:
-        if (ours := self.tree.tip()) and BranchPair.of(self.tree).only_gains(ours):
-            self._fetch()
+        if (ours := self.tree.tip()) and (pair := BranchPair.of(self.tree)).only_gains(ours):
+            self._fetch(pair)
 
-    def _fetch(self) -> None:
-        """Moves the branch in the person's repository to the folder's, and records whose commit that is."""
-        tree, store, workspace = self.tree, self.store, self.workspace
-        pair, ours = BranchPair.of(tree), str(tree.tip())
+    def _fetch(self, pair: BranchPair) -> None:
+        """Moves the branch in the person's repository to the folder's, and records whose commit that is.
+
+        `pair` is what the caller has judged safe to replace. If the person has moved the branch since, git refuses.
+        """
+        store, workspace, ours = self.store, self.workspace, str(self.tree.tip())
         if pair.agreed == pair.theirs == ours and not workspace.base_to_merge:
             return
         pair.fetch(ours)
@@ -318,12 +320,12 @@ class TaskBranch:
             self.store.progress.record(self.task.id, conflict=text)
             return note(self.store, self.task.id, "merge_conflict", text)
 
-    def _record(self, head: str, changes: Changes, *, is_whole: bool) -> None:
-        left_out = not_on_branch(self.tree, changes)
-        added = self.tree.git.changed_between(str(self.workspace.base_commit), head, "-M", "--diff-filter=A")
+    def _record(self, head: str, left_out: dict[str, str], *, is_whole: bool) -> None:
+        is_new, base = head != self.workspace.head_commit, str(self.workspace.base_commit)
+        added = self.tree.git.changed_between(base, head, "-M", "--diff-filter=A") if is_new else []
         unwanted = unwanted_among(self.tree, added)
         # A later commit on a finished task's branch is not in the branches that were built on it.
-        behind = self._dependants_behind(head) if is_whole and head != self.workspace.head_commit else []
+        behind = self._dependants_behind(head) if is_whole and is_new else []
         store, task_id = self.store, self.task.id
         with store.transaction():
             store.workspaces.update(
@@ -359,7 +361,7 @@ class TaskBranch:
         return lines
 
 
-def not_on_branch(tree: Worktree, changes: Changes) -> dict[str, str]:
+def not_on_branch(tree: Worktree, changes: Changes, aside: SetAside | None = None) -> dict[str, str]:
     """The worker's files that committing the worktree would not put on the branch, as {reason: names}."""
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in changes.left_out.items():
@@ -368,12 +370,13 @@ def not_on_branch(tree: Worktree, changes: Changes) -> dict[str, str]:
         is_given = is_generated or (reason is Reason.COPIED and exclusions.is_same_as_source(tree, name))
         if not is_given:
             by_reason[reason].append(name)
-    for side in side_work(tree):
+    aside = aside or SetAside.of(tree)
+    for side in aside.side_work:
         where = f"on the branch {side.branch}" if side.branch else f"in the commit {side.commit[:12]}"
         by_reason[printable(where)] += side.files
-    for stash in stashes(tree):
+    for stash in aside.stashes:
         by_reason[f"in the stash {stash.commit[:12]}"] = stash.files
-    if (tip := tree.tip()) and not tree.git.is_ancestor(head := tree.head(), tip):
+    if (tip := tree.tip()) and not tree.git.is_ancestor(head := aside.head, tip):
         fork = tree.git.ask("merge-base", tip, head) or tip
         by_reason[f"in the commit {head[:12]}, where the folder is"] = tree.git.changed_between(fork, head)
     return {reason: listed(set(names)) for reason, names in sorted(by_reason.items()) if names}

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -17,6 +17,7 @@ from orchestrator.workspaces.worktree import Worktree
 
 GITLINK = "160000"
 _MOST_NAMED_SINGLY = 5
+_UNTRACKED = "? "
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,12 @@ class Changes:
 
 
 def read_index(git: Git) -> list[Entry]:
+    return _entries(git.names("ls-files", "-z", "--stage", "-v"))
+
+
+def _entries(lines: Iterable[str]) -> list[Entry]:
     entries = []
-    for line in git.names("ls-files", "-z", "--stage", "-v"):
+    for line in lines:
         details, name = line.split("\t", 1)
         tag, mode, object_id, stage = details.split()
         entries.append(Entry(name, mode, object_id, stage != "0", tag.islower() or tag == "S"))
@@ -78,7 +83,9 @@ def unhide(git: Git, index: Iterable[Entry]) -> None:
 
 def survey(tree: Worktree) -> Changes:
     """Finds what a commit would take and what it would leave out. Changes no file, index or ref."""
-    git, changes = tree.git, Changes(read_index(tree.git))
+    git, listing = tree.git, tree.git.names("ls-files", "-z", "--stage", "-v", "--others")
+    changes = Changes(_entries(line for line in listing if not line.startswith(_UNTRACKED)))
+    untracked = [line.removeprefix(_UNTRACKED) for line in listing if line.startswith(_UNTRACKED)]
     gitlinks = {entry.name for entry in changes.index if entry.mode == GITLINK}
     unmerged, added = set(changes.unmerged), []
     with _git_seeing_hidden(tree, changes.index) as unhidden:
@@ -95,8 +102,9 @@ def survey(tree: Worktree) -> Changes:
         else:
             (changes.staged if on_disk == " " else changes.written).append(name)
     # Only the repository's own .gitignore files count. The user's global and local ignore lists do not.
-    visible = set(git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore"))
-    untracked = git.names("ls-files", "-z", "--others")
+    ignored = set(untracked)
+    if ignored:
+        ignored.difference_update(git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore"))
     exclusions = Exclusions(tree, [line[3:] for line in lines if "D" in line[:2]])
     for name in added:
         if found := exclusions.reason_to_leave_out(name, is_staged=True):
@@ -105,7 +113,7 @@ def survey(tree: Worktree) -> Changes:
         else:
             changes.written.append(name)
     for name in untracked:
-        if found := exclusions.reason_to_leave_out(name, is_ignored=name not in visible):
+        if found := exclusions.reason_to_leave_out(name, is_ignored=name in ignored):
             changes.left_out[found[0]] = found[1]
         else:
             (changes.nested if name.endswith("/") else changes.untracked).append(name)
@@ -116,7 +124,7 @@ def survey(tree: Worktree) -> Changes:
 
 def restore(tree: Worktree, names: Iterable[str]) -> None:
     """Undoes the edits to those of these files that git tracks."""
-    if tracked := set(names).intersection(entry.name for entry in read_index(tree.git)):
+    if (given := set(names)) and (tracked := given.intersection(entry.name for entry in read_index(tree.git))):
         tree.git("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined(tracked))
 
 
@@ -179,11 +187,24 @@ class Stash:
     files: list[str]
 
 
-def side_work(tree: Worktree) -> list[SideWork]:
+@dataclass(frozen=True)
+class SetAside:
+    """The work in a folder that `head` lacks, other than its changed files."""
+
+    head: str
+    side_work: list[SideWork]
+    stashes: list[Stash]
+
+    @classmethod
+    def of(cls, tree: Worktree) -> "SetAside":
+        head, refs = tree.head(), tree.git.refs()
+        return cls(head, _side_work(tree, head, refs), stashes(tree, refs))
+
+
+def _side_work(tree: Worktree, head: str, refs: Mapping[str, str]) -> list[SideWork]:
     """The commits that were made in the folder, and whose changes its HEAD lacks."""
-    git, head = tree.git, tree.head()
-    branches = {} if tree.shares_refs else {commit: name for name, commit in git.refs("refs/heads").items()}
-    lent = tree.lent()
+    git, lent = tree.git, tree.lent(refs)
+    branches = {} if tree.shares_refs else {one: name for name, one in refs.items() if name.startswith("refs/heads/")}
     candidates = set(left_behind(tree)).union(branches).difference(lent, [head])
     found = []
     for commit in git.newest(sorted(candidates)):
@@ -202,8 +223,10 @@ def left_behind(tree: Worktree) -> list[str]:
     return [before for (_, action), (before, _) in pairwise(entries) if action.startswith(f"{_SWITCH}{before} ")]
 
 
-def stashes(tree: Worktree) -> list[Stash]:
+def stashes(tree: Worktree, refs: Mapping[str, str]) -> list[Stash]:
     """A linked worktree shares the person's list, so there only the entries that name the task's branch count."""
+    if "refs/stash" not in refs:
+        return []
     git, found = tree.git, []
     listing = git.ask("log", "--walk-reflogs", "--format=%H %ct %gs", "refs/stash", "--") or ""
     for number, line in enumerate(filter(None, listing.split("\n"))):

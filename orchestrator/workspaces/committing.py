@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.secrecy.gate import SHAPES_ONLY
-from orchestrator.workspaces import changes, submodules
-from orchestrator.workspaces.changes import GITLINK, Changes, survey, unhide
+from orchestrator.workspaces import submodules
+from orchestrator.workspaces.changes import GITLINK, Changes, SetAside, survey, unhide
 from orchestrator.workspaces.git import Git, as_utf8, listed, nul_joined, printable
 from orchestrator.workspaces.own_repository import check_not_checked_out
 from orchestrator.workspaces.worktree import Worktree
@@ -50,7 +50,7 @@ class Committer:
             GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=address, GIT_COMMITTER_NAME=name, GIT_COMMITTER_EMAIL=address
         )
 
-    def commit_work(self) -> Changes:
+    def commit_work(self) -> tuple[Changes, SetAside]:
         """Commits the worktree's changes, and concludes a merge whose conflicts are resolved.
 
         Raises WorkspaceError if the branch would miss some work. A refusal leaves every file as it was.
@@ -73,9 +73,9 @@ class Committer:
         self.commit(content, self.title)
         ConflictRecord.forget(self.tree)
         # Checked after the commit, which may include the same changes as a stash or a side branch.
-        if obstacles := self._work_set_aside():
+        if obstacles := self._work_set_aside(aside := SetAside.of(self.tree)):
             raise WorkspaceError("; and ".join(obstacles))
-        return changes
+        return changes, aside
 
     def check_can_commit(self) -> None:
         """Refuses a worktree with a broken `.git`, a leftover lock, or an unfinished rebase or the like."""
@@ -100,17 +100,17 @@ class Committer:
             found.append(f"there are two merged LFS pointers in {listed(mangled)}. Check out one side's version")
         return found + submodules.work_inside(git, changes.index)
 
-    def _work_set_aside(self) -> list[str]:
+    def _work_set_aside(self, aside: SetAside) -> list[str]:
         found = [
             f"{stash.name} ({stash.commit[:12]}) holds changes to {listed(stash.files)}. "
             f"Run `git stash pop {stash.name}`, or `git stash drop {stash.name}`"
-            for stash in changes.stashes(self.tree)[:1]
+            for stash in aside.stashes[:1]
         ]
         return found + [
             f"the branch {side.branch} holds commits that were made here, with changes to {listed(side.files)}. "
             f"Bring them over with `git cherry-pick {side.start[:12]}..{side.commit[:12]}`, "
             "or take them off that branch if they are not wanted"
-            for side in changes.side_work(self.tree)
+            for side in aside.side_work
             if side.branch
         ]
 
@@ -127,7 +127,7 @@ class Committer:
     def commit(self, content: str, subject: str, merging: str | None = None) -> None:
         """Commits the git tree `content` to the branch, unless that would change nothing."""
         git, head = self.git, self.tree.head()
-        merging = merging or git.commit_of("MERGE_HEAD")
+        merging = merging or self.tree.merging()
         # If an earlier call was killed between `update-ref` and `merge --quit`, the branch has the merge already.
         parents = [head, merging] if merging and not git.is_ancestor(merging, head) else [head]
         if len(parents) > 1 or content != git.tree_of(head):
@@ -157,13 +157,13 @@ def return_to_branch(tree: Worktree) -> None:
     The worker's commits are brought to the task's branch. The other branch is not changed.
     """
     git, ref = tree.git, f"refs/heads/{tree.branch}"
-    if (current := git.current_branch()) == tree.branch:
+    if (current := tree.current_branch()) == tree.branch:
         return
     if tree.shares_refs:
         check_not_checked_out(tree)
     head, tip = tree.head(), tree.tip()
     here = current or f"the commit {head[:12]}"
-    if tip and git.commits([head], [tip]) != git.commits([head], [tip, *tree.lent()]):
+    if tip and git.commits([head], [tip]) != git.commits([head], [tip, *tree.lent(git.refs())]):
         raise WorkspaceError(
             f"the folder is on {here}, which has commits that may not be this task's. Run `git switch {tree.branch}`, "
             "and bring over those that are"
@@ -217,7 +217,7 @@ class ConflictRecord:
         """The worktree's record. None if it has none, or if the merge was aborted."""
         with suppress(FileNotFoundError):
             left = cls(**json.loads(tree.record(_NOTE).read_text()))
-            if tree.git.commit_of("MERGE_HEAD") == left.commit or tree.git.is_ancestor(left.commit, "HEAD"):
+            if tree.merging() == left.commit or tree.git.is_ancestor(left.commit, "HEAD"):
                 return left
         return None
 

@@ -184,7 +184,10 @@ class Git:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
     def tree_of(self, commit: str) -> str:
-        return self("rev-parse", f"{commit}^{{tree}}")
+        return self.trees_of(commit)[0]
+
+    def trees_of(self, *commits: str) -> list[str]:
+        return self("rev-parse", *(f"{commit}^{{tree}}" for commit in commits)).split()
 
     def tip_of(self, branch: str) -> str | None:
         return self.commit_of(f"refs/heads/{branch}")

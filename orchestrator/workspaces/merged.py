@@ -20,7 +20,7 @@ from orchestrator.workspaces import history, locating
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.own_repository import BranchPair
-from orchestrator.workspaces.worktree import FETCHED, Repository
+from orchestrator.workspaces.worktree import FETCHED, Repository, Worktree
 
 FOUND = "found"
 # How many of the commits that a branch has been at are looked for in the base, if there is no record of one.
@@ -48,6 +48,9 @@ class Results:
         # This fails with the cause if the repository is gone, which must not look like a task that changed nothing.
         return Git.at(self.repository.git_dir).refs("refs/heads", FETCHED, *KEPT)
 
+    def pair(self, tree: Worktree) -> BranchPair:
+        return BranchPair(tree, self._refs.get(f"refs/heads/{tree.branch}"), self._refs.get(FETCHED + tree.key))
+
     def branch_tip(self, workspace: Workspace) -> str | None:
         """None if the branch is deleted. Commits in its folder count, even if they have not been fetched yet."""
         if workspace.task_id not in self._tips:
@@ -55,7 +58,7 @@ class Results:
             if tip and (tree := locating.own_repository_of(self.repository, workspace, self.board)):
                 # One damaged folder must not hide the other tasks' work.
                 with suppress(WorkspaceError, OSError):
-                    tip = BranchPair(tree, tip, self._refs.get(FETCHED + tree.key)).joined()
+                    tip = self.pair(tree).joined()
             self._tips[workspace.task_id] = tip
         return self._tips[workspace.task_id]
 

@@ -53,12 +53,12 @@ def missing(git: Git, head: str, sources: Sequence[PrerequisiteWork]) -> list[Pr
 
 
 def merge_all(committer: Committer, sources: Sequence[PrerequisiteWork]) -> MergeConflict | None:
-    """Merges the sources, and returns the first conflict that remains. The worktree's own work must be committed.
+    """Merges what is `missing`, and returns the first conflict that remains. The worktree's own work must be committed.
 
     Clean merges are made first, so that the worker sees as much of the prerequisites' work as possible.
     """
     tree = committer.tree
-    queue, put_off = missing(tree.git, tree.head(), sources), set[PrerequisiteWork]()
+    queue, put_off = list(sources), set[PrerequisiteWork]()
     while queue:
         source = queue.pop(0)
         tree.record(_MERGE_MARKER).write_text(source.commit)
@@ -77,7 +77,7 @@ def merge_all(committer: Committer, sources: Sequence[PrerequisiteWork]) -> Merg
 
 def abort_untouched_merge(tree: Worktree) -> None:
     """Aborts a conflicted merge that nobody has worked on, since its prerequisite may have been fixed or unlinked."""
-    if not ((left := ConflictRecord.of(tree)) and tree.git.commit_of("MERGE_HEAD") == left.commit):
+    if not ((left := ConflictRecord.of(tree)) and tree.merging() == left.commit):
         return
     changes = survey(tree)
     merged = {entry.name for entry in changes.index if entry.mode != GITLINK}.intersection(changes.uncommitted)
@@ -124,7 +124,7 @@ def _merge(committer: Committer, source: PrerequisiteWork) -> list[str]:
         git("merge", *_OPTIONS, "--strategy=ort", "--allow-unrelated-histories", _label(git, source))
     except WorkspaceError:
         files = sorted({entry.name for entry in read_index(git) if entry.is_unmerged})
-        if not (files and git.commit_of("MERGE_HEAD")):
+        if not (files and tree.merging()):
             undo_interrupted(committer)
             raise
         return files
@@ -256,8 +256,9 @@ def withdrawals(results: Results, task: Task, heads: Sequence[str]) -> list[Prer
     store, git, own = results.store, results.git, results.store.workspaces.of(task.id)
     given = list(filter(None, [own.base_commit, own.base_to_merge]))
     tips = store.tips.among(git.commits(heads, given))
-    words, found, target = last_words(tips), [], results.target(own)
+    words, found = last_words(tips), []
     for work in cancelled_in(store, tips):
+        target = results.target(own)
         # Work that was merged before its task was reopened and cancelled belongs to the base.
         if not (target and target.landing_of(work.task_id, work.commit_id)):
             landed = [*given, *(target.changes(work.task_id, work.commit_id).given if target else ())]

@@ -27,6 +27,7 @@ _BORROWED = "refs/triago/borrowed/"
 # For each folder, a ref to a blob that lists what it borrows: an object id, and any name that it has there.
 _BORROWERS = "refs/triago/borrowers/"
 _LENT = ("refs/heads", "refs/remotes", "refs/tags")
+_LONGEST_REF_BYTES = 4096
 _DATA = ("objects", "refs", "packed-refs", "logs", "shallow", "lfs")
 # Where git-crypt and transcrypt keep what their filters need.
 _KEYS = ("git-crypt", "crypt")
@@ -85,6 +86,8 @@ class OwnRepository(Worktree):
         for name in (*_KEYS, "info/exclude", "info/attributes", "shallow", *default_branches):
             _copy(source / name, draft / name)
         _copy(hooks if hooks.is_absolute() else source / "hooks", draft / "hooks")
+        (ref := draft / "refs/heads" / self.branch).parent.mkdir(parents=True, exist_ok=True)
+        ref.write_text(f"{commit}\n")
         refs = self._borrow([commit])[1] | {f"refs/heads/{self.branch}": commit}
         lines = (f"{object_id} {name}\n" for name, object_id in refs.items() if not _clashes(name, self.branch))
         (draft / "packed-refs").write_bytes(os.fsencode("".join(lines)))
@@ -97,20 +100,35 @@ class OwnRepository(Worktree):
         shutil.move(draft, self.git_dir)
 
     def tip(self) -> str | None:
-        # `status` asks this of every finished task, so git is not started if the ref's file says.
-        with suppress(OSError, ValueError), open_unlinked(self.git_dir / "refs/heads" / self.branch) as ref:
-            if re.fullmatch("[0-9a-f]+", commit := ref.read(100).decode().strip()):
-                return commit
+        if re.fullmatch("[0-9a-f]+", commit := self._read(f"refs/heads/{self.branch}")):
+            return commit
         return super().tip() if self.has_its_git() else None
 
-    def lent(self) -> list[str]:
-        return [*{line[0] for line in self._loans()}, *self.git.refs("refs/remotes").values()]
+    def current_branch(self) -> str | None:
+        is_on_its_branch = self.has_its_git() and self._read("HEAD") == f"ref: refs/heads/{self.branch}"
+        return self.branch if is_on_its_branch else super().current_branch()
+
+    def head(self) -> str:
+        return (self.current_branch() == self.branch and self.tip()) or super().head()
+
+    def _read(self, ref: str) -> str:
+        """A ref's file, or nothing. Triago made this repository, so it keeps its refs in files, unless they are packed.
+
+        Every step asks where the folder is, and `status` asks that of every finished task.
+        """
+        with suppress(OSError), open_unlinked(self.git_dir / ref) as file:
+            return os.fsdecode(file.read(_LONGEST_REF_BYTES)).strip()
+        return ""
+
+    def lent(self, refs: Mapping[str, str]) -> list[str]:
+        fetched = (object_id for name, object_id in refs.items() if name.startswith("refs/remotes/"))
+        return [*{line[0] for line in self._loans()}, *fetched]
 
     def lend(self, *commits: str) -> None:
         """Gives the folder the person's refs as they are now, except those that its worker has moved."""
         before, now = self._borrow(commits)
         _copy_shallow(self.repository.git_dir / "shallow", self.git_dir / "shallow")
-        here, current = self.git.refs(*_LENT), f"refs/heads/{self.git.current_branch()}"
+        here, current = self.git.refs(*_LENT), f"refs/heads/{self.current_branch()}"
         untouched = {name for name, object_id in here.items() if (object_id, name) in before and name != current}
         self.git.update_refs(f"delete {name}" for name in untouched - now.keys())
         # A new name may clash with a branch of the worker's, which then stands.
@@ -185,14 +203,16 @@ class OwnRepository(Worktree):
         """Pins the person's refs and these commits. Returns what was lent before, and the refs as they are now."""
         git = self.repository.git
         with self.repository.lock("pins"):
-            found, before = git.refs(*_LENT, _BORROWED), self._loans()
+            found = git.refs(*_LENT, _BORROWED, _BORROWERS + self.key)
+            before = self._loans() if found.pop(_BORROWERS + self.key, None) else set()
             # A remote's HEAD only names one of its branches.
             refs = {
                 name: one for name, one in found.items() if not (name.startswith(_BORROWED) or name.endswith("/HEAD"))
             }
             refs.pop(f"refs/heads/{self.branch}", None)
+            unnamed = git.existing(set(commits).difference(refs.values()))
             # Earlier loans stay, since the worker may have a stash or a branch that rests on one.
-            loans = before | {(one, name) for name, one in refs.items()} | {(one, "") for one in git.existing(commits)}
+            loans = before | {(one, name) for name, one in refs.items()} | {(one, "") for one in unnamed}
             if loans != before:
                 text = "".join(f"{object_id} {name}\n" for object_id, name in sorted(loans))
                 listing = git("hash-object", "-w", "--stdin", stdin=text)
@@ -368,7 +388,7 @@ class BranchPair:
         """Moves the person's copy to `ours`. The caller has seen to it that this loses nothing."""
         tree, repository = self.tree, self.tree.repository
         commands = [f"update {FETCHED}{tree.key} {ours}"] if ours != self.agreed else []
-        if ours != self.theirs:
+        if ours != self.theirs and not tree.shares_refs:
             check_not_checked_out(tree)
             tree.hand_over(ours)
             # Given the old value, git refuses if the person has moved the branch meanwhile.

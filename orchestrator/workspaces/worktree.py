@@ -6,7 +6,7 @@ is a linked worktree, which shares the person's branches and stash.
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,6 +27,8 @@ FETCHED = "refs/triago/fetched/"
 _LOCK_WAIT_SECONDS = 1800
 # How long to wait for git's own locks to go. An editor's `git status` locks the index for a moment.
 _GIT_LOCK_WAIT_SECONDS = 1
+# The folders named `.git` that git has accepted as repositories in this process.
+_opened: set[Path] = set()
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,16 @@ class Repository:
 
     @cached_property
     def git_dir(self) -> Path:
+        if (usual := self.git.folder / ".git") in _opened and (usual / "HEAD").exists():
+            return usual
         try:
-            return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+            found = Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
         except WorkspaceError as error:
             moved = f"If it has moved, make a link to it: ln -s NEW_PLACE {self.path}"
             cause = str(error) if self.path.exists() else f"{self.path} is not there. {moved}"
             raise WorkspaceError(f"its repository cannot be opened: {cause}") from None
+        _opened.add(found)
+        return found
 
     def is_same_as(self, other: "Repository") -> bool:
         with suppress(WorkspaceError):
@@ -159,10 +165,17 @@ class Worktree:
         """Where the task's branch is in the folder."""
         return self.git.tip_of(self.branch)
 
-    def lent(self) -> list[str]:
-        """The commits and tags that the folder has from elsewhere, and so are not its worker's."""
-        refs = self.git.refs("refs/heads", "refs/remotes", "refs/tags")
-        return [commit for name, commit in refs.items() if name != f"refs/heads/{self.branch}"]
+    def current_branch(self) -> str | None:
+        return self.git.current_branch()
+
+    def merging(self) -> str | None:
+        """The commit of a merge that is not concluded."""
+        return self.git.commit_of("MERGE_HEAD") if os.path.lexists(self.git_dir / "MERGE_HEAD") else None
+
+    def lent(self, refs: Mapping[str, str]) -> list[str]:
+        """The commits and tags that the folder has from elsewhere, and so are not its worker's. `refs` are all its."""
+        theirs = (name for name in refs if name.startswith(("refs/heads/", "refs/remotes/", "refs/tags/")))
+        return [refs[name] for name in theirs if name != f"refs/heads/{self.branch}"]
 
     def lend(self, *commits: str) -> None:
         """Brings the folder's view of the person's refs up to date. A linked worktree shares them."""
