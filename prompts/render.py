@@ -7,7 +7,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, TemplateError, TemplateSyntaxError
+from jinja2 import (
+    Environment,
+    FileSystemBytecodeCache,
+    FileSystemLoader,
+    StrictUndefined,
+    TemplateError,
+    TemplateSyntaxError,
+    __version__,
+)
 
 from prompts import overrides
 from prompts.overrides import HomeFileError
@@ -41,6 +49,14 @@ def _environment(folders: tuple[Path, ...], own_files: object) -> Environment:
     )
     environment.filters["tagged"] = tagged
     return environment
+
+
+def keep_compiled(folder: Path) -> None:
+    """Saves the built-in templates' compiled code for later processes. No agent may be able to write the folder."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Jinja notices a changed template, but not a change of its own version or of the options in this file.
+    names = f"{__version__}-{Path(__file__).stat().st_mtime_ns}-%s"
+    _environment((overrides.BUILT_IN,), ()).bytecode_cache = FileSystemBytecodeCache(str(folder), names)
 
 
 def render(template: str, /, **values: object) -> str:

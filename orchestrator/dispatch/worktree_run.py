@@ -4,12 +4,13 @@ git can be slow, so none of this happens in a tick. The dispatcher supervises th
 """
 
 import json
+import os
 import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator import config, processes
+from orchestrator import processes
 from orchestrator.agents import MODEL
 from orchestrator.board import runs
 from orchestrator.board.board import Board
@@ -32,7 +33,7 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared
 from prompts import overrides
 from prompts.overrides import HomeFileError
-from prompts.render import render
+from prompts.render import keep_compiled, render
 
 
 def main(written_lane: str) -> int:
@@ -41,6 +42,7 @@ def main(written_lane: str) -> int:
     actor = Actor.of(board.home.environ)
     overrides.use(board.home.prompt_overrides)
     try:
+        keep_compiled(board.home.state_folder / "compiled-prompts")
         with board.write() as store:
             command = _prepare_run(board, store, actor, Lane(name, tuple(argv), tuple(extra_args)))
         if command is None:
@@ -126,6 +128,8 @@ def _needs_agent_message(store: Store, task: Task, prepared: Prepared) -> str:
 
 
 def _fail_to_start(board: Board, store: Store, actor: Actor, error: Exception) -> None:
+    from orchestrator import config
+
     limit = config.load(replace(board.home, profile=None)).kanban.failures_allowed
     with store.transaction():
         actor.check_run_is_current(task := store.tasks.get(str(actor.task_id)))
@@ -146,4 +150,6 @@ def _run_worker(command: processes.Command, stdin: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    exit_status = main(sys.argv[1])
+    # Everything is committed and closed, and the next task waits for this process, so Python's clean-up is skipped.
+    os._exit(exit_status)

@@ -8,17 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator import agents, processes
 from orchestrator.agents.programs import Confinement, confinement_of, has_flag, wants_sandbox
 from orchestrator.board.board import Board
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.waits import is_kept_offline, would_have_network
-from orchestrator.config import sandbox_of
 from orchestrator.domain.problem import ConfigError, Conflict, Problem, Remedy
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL_FILE, LENDER_FILE, Home, real_path
-from orchestrator.runs.brief import paths_named
 from orchestrator.sandbox import relay
 from orchestrator.sandbox.policy import Policy, programs_in
 from orchestrator.store.store import Store
@@ -26,6 +25,9 @@ from orchestrator.workspaces.copying import key_file
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.sandboxed import is_unlinked
 from profiles.profile import Profile
+
+if TYPE_CHECKING:
+    from orchestrator.config import SandboxSettings
 
 _POLICY_FILE = "policy.json"
 # Under the person's home folder.
@@ -57,17 +59,24 @@ def _confinements() -> list[Confinement]:
     return [agents.named(name).confinement for name in agents.PROGRAMS]
 
 
+def settings_of(home: Home) -> "SandboxSettings":
+    # Imported here, so that a run with no sandbox need not load the settings' schema.
+    from orchestrator.config import sandbox_of
+
+    return sandbox_of(home)
+
+
 def is_sandboxed(home: Home, profile: str) -> bool:
     """Whether the profile's workers, and the commands that run on their files, are confined on this machine."""
     is_meant = bool(home.roster.find(profile)) and wants_sandbox(home.roster.get(profile))
-    return is_meant and sandbox_of(home).enabled and obstacle() is None
+    return is_meant and settings_of(home).enabled and obstacle() is None
 
 
 def why_not_as_asked(home: Home, name: str) -> Problem | None:
     """Why a profile cannot have the sandbox that it asks for, if it has no list of allowed commands to fall back on."""
     profile = home.roster.get(name) if home.roster.find(name) else None
     confinement = profile and profile.sandbox and confinement_of(profile)
-    if not confinement or confinement.allow_list or not sandbox_of(home).enabled or not (problem := obstacle()):
+    if not confinement or confinement.allow_list or not settings_of(home).enabled or not (problem := obstacle()):
         return None
     off = Remedy("profile set", rest=f"{name} --no-sandbox", purpose="To run it with all your rights")
     return Problem.of("no_sandbox", f"profile '{name}' asks for the sandbox, and none can run here: ", problem, off)
@@ -79,7 +88,7 @@ def network_gap(home: Home, name: str) -> str:
     confinement = profile and confinement_of(profile)
     if not (profile and confinement and (confinement.by_default or profile.sandbox)):
         return ""
-    if profile.sandbox is False or not sandbox_of(home).enabled:
+    if profile.sandbox is False or not settings_of(home).enabled:
         return f"the sandbox is off for {profile.name}"
     if not confinement.can_lose_network:
         return f"the commands of {profile.name}'s agent share its way to its provider"
@@ -113,7 +122,7 @@ def obstacle() -> Problem | None:
 
 def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temporary: Path | None = None) -> Policy:
     """The policy for commands in `folder`, on the task's behalf. The caller removes any `temporary` that it gives."""
-    home, settings, folder = board.home, sandbox_of(board.home), real_path(folder)
+    home, settings, folder = board.home, settings_of(board.home), real_path(folder)
     is_outsiders = task is not None and reads_outsiders(store, task)
     # What an outsider's card leaves in a cache must not run later in a card that has the network.
     caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
@@ -173,6 +182,8 @@ def _make_settings_folders(profile: Profile, folder: Path) -> None:
 
 def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> Iterator[Path]:
     """The brief, what it names, and the repository whose objects the folder borrows."""
+    from orchestrator.runs.brief import paths_named
+
     if task and task.current_run_id:
         yield real_path(board.brief_file(task.id, task.current_run_id))
     origin = store.workspaces.of(task.id) if task else store.project.get()

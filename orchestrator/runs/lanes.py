@@ -5,7 +5,7 @@ import shlex
 import time
 from dataclasses import replace
 
-from orchestrator import agents, config
+from orchestrator import agents
 from orchestrator.agents import ACP, COMMAND, MODEL
 from orchestrator.agents.programs import Placing
 from orchestrator.board import automation, checks, reviews
@@ -14,8 +14,6 @@ from orchestrator.domain.problem import ConfigError, Problem, Remedy, TriagoErro
 from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL, Home
-from orchestrator.llm.endpoint import resolve_for_worker
-from orchestrator.planning import daily_limits
 from orchestrator.runs.confinement import why_not_as_asked
 from orchestrator.runs.environment import for_profile
 from orchestrator.secrecy.known import Known
@@ -70,6 +68,11 @@ def judging_lane(home: Home, assignee: str, own: Lane | NoLane) -> Lane | NoLane
 
 
 def model_lane(home: Home, profile: str) -> Lane | NoLane:
+    # Imported here, because every worktree's run loads this module, and most need no settings.
+    from orchestrator import config
+    from orchestrator.llm.endpoint import resolve_for_worker
+    from orchestrator.planning import daily_limits
+
     own = replace(home, profile=profile.lower() or DEFAULT)
     try:
         endpoint = resolve_for_worker(config.load(own), Credentials.load(own))

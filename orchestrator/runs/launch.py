@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-from orchestrator import agents, config, processes
+from orchestrator import agents, processes
 from orchestrator.agents.programs import Job, Program, has_flag
 from orchestrator.board import delivery
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.checks import checks_of
 from orchestrator.board.editing import note
-from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.proof import PROOF_RUNS
 from orchestrator.domain.records import frozen
@@ -24,7 +23,6 @@ from orchestrator.domain.run import RunPhase, Worker
 from orchestrator.domain.task import Task
 from orchestrator.home import PYTHON
 from orchestrator.limits import COMMAND_SECONDS
-from orchestrator.planning import daily_limits
 from orchestrator.processes import PIPE, Command
 from orchestrator.runs import confinement, environment, metering
 from orchestrator.runs.brief import worker_context
@@ -38,6 +36,9 @@ from orchestrator.store.hermes_versions import EFFORT, PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
 from prompts.render import render
+
+if TYPE_CHECKING:
+    from orchestrator.config import KanbanSettings
 
 # An agent needs some limit for a call of its tools. A week fits every one's timer.
 _LONGEST_WAIT_SECONDS = 7 * 24 * 3600
@@ -81,7 +82,7 @@ class Handover:
         return Command("run", [*PYTHON, "orchestrator.runs.driver", str(file)], file.parent, variables)
 
 
-def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanSettings) -> processes.Child:
+def launch(board: Board, store: Store, task: Task, lane: Lane, settings: "KanbanSettings") -> processes.Child:
     """Start the worker and record its pid. Raises TriagoError or OSError if it could not be started."""
     run_id = task.current_run_id or 0
     folder = board.run_folder(task.id, run_id)
@@ -113,7 +114,7 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
 
 
 @contextmanager
-def _log_for_attempt(board: Board, store: Store, task: Task, settings: KanbanSettings) -> Iterator[IO[bytes]]:
+def _log_for_attempt(board: Board, store: Store, task: Task, settings: "KanbanSettings") -> Iterator[IO[bytes]]:
     """A task's attempts share one log, so one that follows another's output gets a heading."""
     with open_log(board.log(task.id), settings) as log:
         start = log.seek(0, os.SEEK_END)
@@ -227,6 +228,10 @@ def _allowance(board: Board, store: Store, task: Task, lane: Lane, program: Prog
     takes_ours = program.budget_flag and not has_flag(lane.extra_args, program.budget_flag)
     if not takes_ours or metering.is_on_subscription(store, str(task.assignee), lane.name):
         return None
+    # Imported here, because every worktree's run loads this module, and most need no settings.
+    from orchestrator import config
+    from orchestrator.planning import daily_limits
+
     settings = config.load(replace(board.home, profile=None)).kanban
     left_today = settings.daily_agent_usd - daily_limits.billed_to_agents(board.home, store.clock())
     return metering.share(store, task, left_today, settings.max_spawn)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import reachable
-from orchestrator.config import sandbox_of
 from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.runs import confinement
@@ -19,9 +18,9 @@ from orchestrator.workspaces.worktree import folder_key
 
 def policy_in(board: Board, store: Store, task: Task, folder: Path) -> Policy | None:
     """The policy for commands on the task's files, in its own folder or in a copy. None if they need no sandbox."""
-    if not sandbox_of(board.home).enabled:
-        return None
     if _has_sandboxed_work(store, task):
+        if not confinement.settings_of(board.home).enabled:
+            return None
         if problem := confinement.obstacle():
             off = Remedy("sandbox", rest="--off", purpose="To run it with all your rights")
             raise WorkspaceError("it holds a sandboxed agent's work, and no sandbox can run here: ", problem, off)

@@ -12,11 +12,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from orchestrator import processes
 from orchestrator.board.board import Board
-from orchestrator.config import KanbanSettings
 from orchestrator.domain.landing import Project
 from orchestrator.domain.records import frozen
 from orchestrator.domain.run import CheckResult, TimedOut
@@ -34,6 +33,9 @@ from orchestrator.workspaces.exclusions import noting_generated
 from orchestrator.workspaces.sandboxed import remove_temporary
 from orchestrator.workspaces.worktree import Worktree
 from profiles.profile import DEFAULT
+
+if TYPE_CHECKING:
+    from orchestrator.config import KanbanSettings
 
 # The writer gets only what Python needs to start. With a run's variables, it would be stopped as part of that run.
 _FOR_PYTHON = ("PYTHON", "LD_", "DYLD_", "HOME")
@@ -80,7 +82,7 @@ def captured(
             yield Capture(pipe.fileno(), ours)
 
 
-def open_log(path: Path, settings: KanbanSettings) -> IO[bytes]:
+def open_log(path: Path, settings: "KanbanSettings") -> IO[bytes]:
     """Open and lock a task's log for a new run.
 
     The log is rotated first if it is large, or if a process from an earlier run still writes to it. Two writers on one
