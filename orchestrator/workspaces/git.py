@@ -165,7 +165,7 @@ class Git:
         """The commits that `tips` lead to and `without` do not, each before its parents. Unknown ids are skipped."""
         lines = [*tips, *(f"^{commit}" for commit in without if commit)]
         options = ("--topo-order", "--ignore-missing", *options, "--stdin")
-        return self("rev-list", *options, stdin="".join(f"{line}\n" for line in lines)).split()
+        return self("rev-list", *options, stdin="".join(f"{line}\n" for line in lines)).splitlines()
 
     def existing(self, ids: Iterable[str | None]) -> list[str]:
         """Those of these object ids that the repository has."""

@@ -4,17 +4,17 @@ Work is there only if a landing record still holds, or ancestry shows it, or mer
 nothing. Nothing here changes a ref or the board.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import reachable
-from orchestrator.domain.landing import Landing, LandingState, Tip, Workspace
+from orchestrator.domain.landing import Landing, LandingState, Tip, Workspace, WorktreeState
 from orchestrator.domain.problem import WorkspaceError
-from orchestrator.domain.task import Task
+from orchestrator.domain.records import frozen
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating
 from orchestrator.workspaces.base_branch import Base
@@ -25,8 +25,20 @@ from orchestrator.workspaces.worktree import FETCHED, Repository, Worktree
 FOUND = "found"
 # How many of the commits that a branch has been at are looked for in the base, if there is no record of one.
 _MOST_VERSIONS = 5
+# With more results than this built on some work, ruling them out together is quicker than trying each.
+_MOST_TRIED_SINGLY = 2
 # Where a merge keeps the commits of the branch that it deletes: the first if the base has them, and else the second.
 KEPT = ("refs/triago/merged/", "refs/triago/squashed/")
+
+
+@frozen
+class _Versions:
+    """The commits at which a task's work may have landed. It has none if its branch is in another repository."""
+
+    workspace: Workspace
+    tip: str | None
+    # Those with a landing record.
+    recorded: list[str]
 
 
 class Results:
@@ -38,6 +50,9 @@ class Results:
         self._bases: dict[str, Base | None] = {}
         self._tips: dict[str, str | None] = {}
         self._made: dict[tuple[str, str | None], tuple[set[str], set[str]]] = {}
+        # In a stack of tasks, a question about one leads to these about every other, many times over.
+        self.top, self._dependants = cache(store.parts.top), cache(store.links.dependants)
+        self.versions, self.later_versions = cache(self._versions), cache(self._later_versions)
 
     @classmethod
     def of(cls, board: Board, store: Store, workspace: Workspace) -> "Results":
@@ -77,6 +92,8 @@ class Results:
 
     def is_plainly_fetched(self, workspace: Workspace) -> bool:
         """Whether it is clear, without starting git for this folder, that it has no commit to fetch."""
+        if workspace.state == WorktreeState.REMOVED:
+            return True
         tree = locating.own_repository_of(self.repository, workspace, self.board) if self.is_here(workspace) else None
         names = (f"refs/heads/{workspace.branch}", FETCHED + tree.key) if tree else ()
         return bool(tree and tree.tip() in map(self._refs.get, names))
@@ -126,6 +143,21 @@ class Results:
         commits, withdrawn = self._made[key]
         return commit in commits and task_id not in withdrawn
 
+    def _versions(self, task_id: str) -> "_Versions":
+        if not self.is_here(known := self.store.workspaces.of(task_id)):
+            return _Versions(known, None, [])
+        return _Versions(known, self.tip(known), [one.tip for one in self.store.landings.of(task_id)])
+
+    def _later_versions(self, task_id: str) -> list[tuple[Workspace, str]]:
+        """The commits of the task's own plan, and then of the plans and lone tasks that wait for it, near or far."""
+        task, found = self.store.tasks.find(task_id), []
+        above, later = self.store.parts.ancestors(task_id)[-1:], reachable(self._dependants, task) if task else []
+        for holder in [*above, *(one for one in later if one not in above and self.top(one.id) == one.id)]:
+            known = self.versions(holder.id)
+            commits = dict.fromkeys(filter(None, [known.tip if holder.finished else None, *known.recorded]))
+            found += [(known.workspace, commit) for commit in commits]
+        return found
+
     @cached_property
     def _head(self) -> str | None:
         return self.git.commit_of("HEAD")
@@ -143,22 +175,21 @@ class Target:
     commit: str
     # The base's upstream, if the two have diverged. Its commits come with work that was built on them.
     upstream: str | None = None
-    _has: dict[str, bool] = field(default_factory=dict)
     _compared: dict[tuple[str, str], history.Comparison] = field(default_factory=dict)
     _changes: dict[tuple[str, str], "OwnChanges"] = field(default_factory=dict)
     _by_itself: dict[tuple[str, str], Landing | None] = field(default_factory=dict)
+    _by_later_record: dict[tuple[str, str], Landing | None] = field(default_factory=dict)
+
+    @cached_property
+    def _divergence(self) -> history.Divergence:
+        return history.Divergence(self.results.git, self.commit)
 
     def learn(self, commits: Iterable[str | None]) -> None:
         """Finds out with two commands which of any number of commits are in the history."""
-        git, asked = self.results.git, {commit for commit in commits if commit and commit not in self._has}
-        existing = set(git.existing(asked))
-        lacking = set(git.commits(existing, [self.commit])) if existing else set()
-        self._has |= {commit: commit in existing and commit not in lacking for commit in asked}
+        self._divergence.learn(commits)
 
     def has(self, commit: str | None) -> bool:
-        if commit and commit not in self._has:
-            self._has[commit] = self.results.git.is_ancestor(commit, self.commit)
-        return bool(commit and self._has[commit])
+        return bool(commit and self._divergence.is_in_base(commit))
 
     def on_record(self, task_id: str, tip: str) -> Landing | None:
         """The landing that a record or ancestry shows, which needs no merge."""
@@ -171,9 +202,20 @@ class Target:
 
     def landing_of(self, task_id: str, tip: str) -> Landing | None:
         """What shows that the work is there, by itself or as a part of later work."""
+
+        @cache
+        def ruled_out() -> set[str]:
+            if len(later := [commit for _, commit in self.results.later_versions(task_id)]) <= _MOST_TRIED_SINGLY:
+                return set()
+            return history.never_arrived(self.results.git, self.changes(task_id, tip).start, tip, self.commit, later)
+
+        def has_landed(other: str, commit: str) -> Landing | None:
+            found = self.on_record(other, commit)
+            return found if found or commit in ruled_out() else self._landed_by_itself(other, commit)
+
         return (
             self.on_record(task_id, tip)
-            or self._through_later_work(task_id, tip, self._landed_by_itself)
+            or self._through_later_work(task_id, tip, has_landed)
             or self._by_content(task_id, tip, self.changes(task_id, tip).start)
         )
 
@@ -193,7 +235,7 @@ class Target:
         """This looks only at earlier work and at records, so that it never leads back to the question."""
 
         def has_landed(other: str, commit: str) -> Landing | None:
-            return self._landed_by_itself(other, commit) or self._through_later_work(other, commit, self.on_record)
+            return self._landed_by_itself(other, commit) or self._through_later_record(other, commit)
 
         if (key := (task_id, tip)) not in self._by_itself:
             # Two plans may each hold a part of the other.
@@ -203,26 +245,29 @@ class Target:
             )
         return self._by_itself[key]
 
+    def _through_later_record(self, task_id: str, tip: str) -> Landing | None:
+        if (key := (task_id, tip)) not in self._by_later_record:
+            self._by_later_record[key] = self._through_later_work(task_id, tip, self.on_record)
+        return self._by_later_record[key]
+
     def _given(self, task_id: str, tip: str, has_landed: Callable[[str, str], Landing | None]) -> list[str]:
         results, store, git = self.results, self.results.store, self.results.git
         bases = filter(None, [store.workspaces.of(task_id).base_commit])
-        outside = [self.commit, *(one for one in bases if not (self.upstream and git.is_ancestor(one, self.upstream)))]
+        outside = [one for one in bases if not (self.upstream and git.is_ancestor(one, self.upstream))]
         held: dict[str, list[str]] = {}
-        for one in store.tips.among(git.commits([tip], outside)):
+        for one in store.tips.among(self._divergence.commits(tip, outside)):
             if not (one.withdraws or one.restores):
                 held.setdefault(one.task_id, []).append(one.commit_id)
-        own_top = store.parts.top(task_id)
-        for owner, commits in held.items():
-            recorded = (record.tip for record in store.landings.of(owner) if record.tip != tip)
-            outside += [one for one in recorded if self.on_record(owner, one)]
+        own_top = results.top(task_id)
+        # The earliest comes first, so that each answer rests on those before it, and a high stack recurses no deeper.
+        for owner, commits in reversed(held.items()):
+            outside += [one for one in results.versions(owner).recorded if one != tip and self.on_record(owner, one)]
             # A plan lands whole. What landed may be a later version of it than the one held here, or an earlier one.
-            known = store.workspaces.of(top := store.parts.top(owner))
-            later = [results.tip(known)] if top != own_top and results.is_here(known) else []
+            later = [results.versions(top).tip] if (top := results.top(owner)) != own_top else []
             earlier = commits[:_MOST_VERSIONS] if top == owner and (top != own_top or top == task_id) else []
             versions = (one for one in dict.fromkeys([*later, *earlier]) if one and one != tip)
             outside += islice((one for one in versions if has_landed(top, one)), 1)
-        others = [one for one in dict.fromkeys(outside) if one != self.commit]
-        return history.fork_point(git, tip, self.commit, *git.existing(others))
+        return self._divergence.fork_point(tip, outside)
 
     def _by_content(self, task_id: str, tip: str, start: str) -> Landing | None:
         if (arrival := self._compare(start, tip).arrival) is None or self._only_undoes_others(task_id, tip, start):
@@ -244,6 +289,8 @@ class Target:
             return not all(history.arrival(scratch, start, commit, self.commit) for commit in undone.values())
 
     def _compare(self, start: str, tip: str) -> history.Comparison:
+        if known := self._divergence.compare(start, tip):
+            return known
         if (start, tip) not in self._compared:
             with self.results.repository.scratch() as git:
                 self._compared[start, tip] = history.compare(git, start, tip, self.commit)
@@ -252,15 +299,13 @@ class Target:
     def _through_later_work(
         self, task_id: str, tip: str, has_landed: Callable[[str, str], Landing | None], but: str | None = None
     ) -> Landing | None:
-        results, store = self.results, self.results.store
-        for holder in _later_results(store, task_id):
-            if holder.id == but or not results.is_here(known := store.workspaces.of(holder.id)):
-                continue
-            versions = [one.tip for one in store.landings.of(holder.id)]
-            for version in dict.fromkeys(filter(None, [results.tip(known) if holder.finished else None, *versions])):
-                if results.holds(known, version, task_id, tip) and (found := has_landed(holder.id, version)):
-                    record = store.landings.get(task_id, tip)
-                    return replace(record, state=LandingState.MERGED, landed_at=found.landed_at, how=FOUND)
+        results = self.results
+        later = [(holder, commit) for holder, commit in results.later_versions(task_id) if holder.task_id != but]
+        self.learn(commit for _, commit in later)
+        for holder, commit in later:
+            if (found := has_landed(holder.task_id, commit)) and results.holds(holder, commit, task_id, tip):
+                record = results.store.landings.get(task_id, tip)
+                return replace(record, state=LandingState.MERGED, landed_at=found.landed_at, how=FOUND)
         return None
 
 
@@ -299,11 +344,3 @@ def last_words(tips: Iterable[Tip]) -> dict[str, Tip]:
         if work := tip.withdraws or tip.restores:
             found.setdefault(work, tip)
     return found
-
-
-def _later_results(store: Store, task_id: str) -> Iterator[Task]:
-    """The task's own plan, and then the plans and lone tasks that wait for it, at any distance."""
-    yield from (above := store.parts.ancestors(task_id)[-1:])
-    for other in reachable(store.links.dependants, task) if (task := store.tasks.find(task_id)) else ():
-        if other not in above and not store.parts.root(other.id):
-            yield other
