@@ -151,16 +151,17 @@ class FinishedWork:
         """Why work may be unmerged although a person remembers merging it."""
         changes, name = self.changes, self.base.name
         start, onto = changes.start, changes.target.commit
-        if start == onto or not self.results.git.changed_between(start, self.commit):
+        if start == onto or not (files := set(self.results.git.changed_between(start, self.commit))):
             return
         with self.repository.scratch() as git:
             if commit := history.arrival(git, start, self.commit, onto):
                 yield f"{name} had these changes at {commit[:12]}, and they have been taken back since."
-            elif (merged := history.three_way(git, start, onto, self.commit)).is_clean:
-                files = set(git.changed_between(start, self.commit)) - set(git.changed_between(onto, merged.tree))
-                # A file that the base has renamed gets its changes under the new name.
-                if files := files.intersection(git.changed_between(start, onto, "--diff-filter=AM")):
-                    yield f"{name} has the changes to {listed(files, _MOST_NAMED)} already, but not the rest."
+                return
+            # A file that the base has renamed gets its changes under the new name.
+            files.intersection_update(git.changed_between(start, onto, "--diff-filter=AM"))
+            is_clean = files and (merged := history.three_way(git, start, onto, self.commit)).is_clean
+            if is_clean and (files := files.difference(git.changed_between(onto, merged.tree))):
+                yield f"{name} has the changes to {listed(files, _MOST_NAMED)} already, but not the rest."
 
 
 class MustRunAgain(Conflict):
@@ -183,10 +184,8 @@ class Unmerged:
     proofs: dict[str, Proof] = field(default_factory=dict)
     # The finished tasks that must run again first, each with what is wrong with its branch.
     behind: dict[Task, Problem] = field(default_factory=dict)
-    # What is known of the repository of each of `tasks`, for further questions.
-    results: dict[str, Results] = field(default_factory=dict)
-    # The ids of the tasks whose branches were looked at, and turned out to be merged.
-    merged: set[str] = field(default_factory=set)
+    # What is known of each repository that could be read, for further questions.
+    results: dict[str | None, Results] = field(default_factory=dict)
     # What could not be looked at.
     gaps: set[str] = field(default_factory=set)
 
@@ -205,7 +204,8 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
     for repository, workspaces in _done_by_repository(board, store, found.gaps).items():
         try:
             results = Results.of(board, store, workspaces[0])
-            for examined, (task, tip) in enumerate(_not_plainly_merged(results, workspaces, found.merged).items()):
+            tips, found.results[repository] = _not_plainly_merged(results, workspaces), results
+            for examined, (task, tip) in enumerate(tips.items()):
                 if examined >= MOST_BRANCHES:
                     tidy = Remedy("gc", purpose="To set the merged aside")
                     found.gaps.add(f"only {MOST_BRANCHES} branches were looked at. {tidy.advice}")
@@ -247,8 +247,8 @@ def record_merges(board: Board, store: Store) -> None:
                         store.landings.put(replace(landing, base_branch=known.base_branch))
 
 
-def finished_work(board: Board, store: Store, task: Task, results: Results | None = None) -> FinishedWork:
-    """Raises Conflict unless the task's branch is the whole of some finished work, with a base branch to go to."""
+def finished_workspace(board: Board, store: Store, task: Task) -> Workspace:
+    """Raises Conflict unless the board has the task as a finished result, with a branch on this host."""
     known = locating.lookup(board, store, task) if task.workspace_kind == "worktree" else Workspace(task.id)
     if not known.repository:
         raise Conflict(task, " has no git worktree, so it has no branch.")
@@ -260,6 +260,12 @@ def finished_work(board: Board, store: Store, task: Task, results: Results | Non
         raise Conflict(
             task, f" is not done: its status is {task.status}.", Remedy("show", (task.id,), purpose="To see why")
         )
+    return known
+
+
+def finished_work(board: Board, store: Store, task: Task, results: Results | None = None) -> FinishedWork:
+    """Raises Conflict unless the task's branch is the whole of some finished work, with a base branch to go to."""
+    known = finished_workspace(board, store, task)
     results = results or Results.of(board, store, known)
     commit = results.tip(known)
     _check_is_whole(results, task, known, commit)
@@ -319,13 +325,8 @@ def _done_by_repository(board: Board, store: Store, gaps: set[str]) -> dict[str,
     return found
 
 
-def _not_plainly_merged(
-    results: Results, workspaces: list[Workspace], merged: set[str] | None = None
-) -> dict[Task, str]:
-    """The results that neither ancestry nor a record accounts for, with their tips. A few commands cover any number.
-
-    The ids of the others are added to `merged`.
-    """
+def _not_plainly_merged(results: Results, workspaces: list[Workspace]) -> dict[Task, str]:
+    """The results that neither ancestry nor a record accounts for, with their tips. A few commands cover any number."""
     store, tips, asked = results.store, {}, dict[Target, list[str | None]]()
     for known in workspaces:
         records = store.landings.of(known.task_id)
@@ -340,8 +341,6 @@ def _not_plainly_merged(
     found = {}
     for known, tip in tips.items():
         if (target := results.target(known)) and target.on_record(known.task_id, tip):
-            if merged is not None:
-                merged.add(known.task_id)
             continue
         task = store.tasks.get(known.task_id)
         # A subtask is merged through its root, unless it has gained commits since.
@@ -354,10 +353,7 @@ def _not_plainly_merged(
 
 def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
     store, known = results.store, results.store.workspaces.of(task.id)
-    if _is_in_later_branch(results, task, tip):
-        return
-    if results.landing_of(known, tip):
-        found.merged.add(task.id)
+    if _is_in_later_branch(results, task, tip) or results.landing_of(known, tip):
         return
     if roots := _root_that_lands_it(store, task) and store.parts.ancestors(task.id):
         found.behind[roots[0]] = Problem("must_run_again", f"lacks later work of {task.title}")
@@ -373,7 +369,6 @@ def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
         if proof := proof_of(results, task):
             found.proofs[task.id] = proof
         found.tasks.append(task)
-        found.results[task.id] = results
     except MustRunAgain as error:
         found.behind[task] = error.fault
     except Conflict:

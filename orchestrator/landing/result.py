@@ -5,6 +5,7 @@ That commit is the target with the work's own changes.
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from orchestrator.board.board import Board
@@ -18,7 +19,7 @@ from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.committing import Committer, identity
 from orchestrator.workspaces.copying import copied, is_signing
-from orchestrator.workspaces.merged import OwnChanges
+from orchestrator.workspaces.merged import OwnChanges, Results
 from orchestrator.workspaces.preparing import trial_of
 from orchestrator.workspaces.worktree import Worktree
 
@@ -60,7 +61,7 @@ class Result:
         self.committer.stage(changes)
         return self.trial.git("write-tree")
 
-    @property
+    @cached_property
     def committer(self) -> Committer:
         task, author = self.work.task, identity(self.work.repository.git) or self.work.workspace.author
         return Committer(
@@ -96,20 +97,20 @@ def move_base(work: FinishedWork, new: str, how: str) -> None:
     except WorkspaceError:
         # If this fails too, the next merge does it.
         with suppress(WorkspaceError, OSError):
-            take_back_unfinished(work)
+            take_back_unfinished(work.results)
         raise
     record(work, state=LandingState.MERGED)
 
 
-def take_back_unfinished(work: FinishedWork) -> None:
-    """Settles the moves in the work's repository that were interrupted."""
-    store = work.results.store
+def take_back_unfinished(results: Results) -> None:
+    """Settles the moves in the repository that were interrupted."""
+    store, repository = results.store, results.repository
     for known in store.landings.in_state(LandingState.MOVING):
-        if not work.results.is_here(store.workspaces.of(known.task_id)):
+        if not results.is_here(store.workspaces.of(known.task_id)):
             continue
-        move = Move(work.repository, str(known.base_branch), str(known.onto), str(known.landed_at))
+        move = Move(repository, str(known.base_branch), str(known.onto), str(known.landed_at))
         move.take_back()
-        is_made = work.repository.git.is_ancestor(move.new, f"refs/heads/{move.branch}")
+        is_made = repository.git.is_ancestor(move.new, f"refs/heads/{move.branch}")
         unmerged = Landing(known.task_id, known.tip, pushed=known.pushed)
         with store.transaction():
             store.landings.put(replace(known, state=LandingState.MERGED) if is_made else unmerged)

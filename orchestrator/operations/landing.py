@@ -95,6 +95,7 @@ def merge(
     resolve: bool = False,
     skip_check: bool = False,
     commit: str | None = None,
+    accept: Callable[[FinishedWork], None] = lambda _: None,
     confirm: Callable[[], None] = lambda: None,
     progress: Progress = lambda _: None,
 ) -> Merged:
@@ -102,9 +103,11 @@ def merge(
 
     With `resolve`, a conflict or a failed check reopens the task with the base merged in, and is no error.
     `commit` is the tip that the person reviewed, or the start of its id. A branch that has moved since is refused.
-    `confirm` is called just before the base moves, and may raise to leave it as it is.
+    `accept` is called with the work before anything is tried, and `confirm` just before the base moves. Either may
+    raise to leave the base as it is.
     """
     with holding_finished(board, actor, task_id, "merge", progress, commit) as (store, work):
+        accept(work)
         merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task), proof=work.proof)
         try:
             if work.landing:
@@ -186,18 +189,19 @@ def holding_finished(
             related = [one for one in _related(store, task) if one.finished]
             if task.finished and {worker.task_id for worker in store.workers.all()} & {one.id for one in related}:
                 await_exit(board, store, related, progress)
-            seen = finished.finished_work(board, store, store.tasks.get(task_id))
+            known = finished.finished_workspace(board, store, store.tasks.get(task_id))
+            seen = (before := Results.of(board, store, known)).tip(known)
             # One at a time, so that each merge is made on the result of the last.
-            with seen.repository.lock("landing"):
-                result.take_back_unfinished(seen)
-                now = Results(board, store, seen.repository)
-                folders = {one: known for one in related if (known := store.workspaces.of(one.id)).head_commit}
-                _fetch_later_commits(board, store, [one for one in folders if not now.is_plainly_fetched(folders[one])])
-                work = finished.finished_work(board, store, store.tasks.get(task_id))
-                git = work.repository.git
+            with (repository := before.repository).lock("landing"):
+                result.take_back_unfinished(now := Results(board, store, repository))
+                work = finished.finished_work(board, store, store.tasks.get(task_id), now)
+                folders = ((one, store.workspaces.of(one.id)) for one in related)
+                if ahead := [one for one, its in folders if its.head_commit and not now.is_plainly_fetched(its)]:
+                    _fetch_later_commits(board, store, ahead)
+                    work = finished.finished_work(board, store, store.tasks.get(task_id))
                 # Commits made in both places have just been joined, as the diff showed them.
-                is_as_seen = git.tree_of(work.commit) == git.tree_of(seen.commit)
-                if not is_as_seen or not seen.commit.startswith((commit or "").lower()):
+                is_as_seen = seen == work.commit or (seen and len({*repository.git.trees_of(seen, work.commit)}) == 1)
+                if not is_as_seen or not str(seen).startswith((commit or "").lower()):
                     raise WorkspaceError("its branch has changed since you reviewed it. Review it again")
                 yield store, work
         except WorkspaceError as error:
@@ -257,11 +261,11 @@ def _merge(
             return
         new, how = made.commit(files, squash=squash)
         trial.hand_over(new)
-        # Asked now too, so that nobody waits for a long check to hear it.
-        Move(work.repository, base.name, base.local, new).check()
         merged.notes = [*amending.change_notes(store, work.task), *work.carried_warnings(), *map(str, work.notes())]
         merged.upstream_commits = work.upstream_commits
         if has_commands:
+            # Asked now too, so that nobody waits for a long check to hear it.
+            Move(work.repository, base.name, base.local, new).check()
             confine_git(board, store, work.task, trial.folder)
             fetch_as_person(trial, base.tip)
             check_out(trial, new)

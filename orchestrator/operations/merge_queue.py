@@ -93,8 +93,14 @@ def merge_each(
     with board.read() as store:
         chosen = ids if commits is None else list(ids or commits)
         order = earlier_first(store, finished.mergeable(board, store) if chosen is None else chosen)
-    merge = partial(landing.merge, board, actor, squash=squash, resolve=resolve, skip_check=skip_check)
     set_aside, is_interrupted = set[str](), False
+
+    def accept(work: FinishedWork) -> None:
+        _check_is_not_built_on(work, set_aside)
+        if ids is None:
+            _check_keeps_tests(work)
+
+    merge = partial(landing.merge, board, actor, squash=squash, resolve=resolve, skip_check=skip_check, accept=accept)
     for number, task_id in enumerate(order, 1):
 
         def tell(step: str, place: str = f"{task_id}, {number} of {len(order)}") -> None:
@@ -103,9 +109,6 @@ def merge_each(
         outcome = Outcome(task_id, "not_tried", problem=Problem("interrupted", "The command was interrupted."))
         try:
             if not is_interrupted:
-                _check_is_not_built_on(board, task_id, set_aside)
-                if ids is None:
-                    _check_keeps_tests(board, task_id)
                 merged = merge(task_id, commit=commits[task_id] if commits else None, confirm=confirm, progress=tell)
                 kind = "handed_over" if merged.handed_over else "merged" if merged.commit else "already_merged"
                 outcome, is_interrupted = Outcome(task_id, kind, merged), merged.is_interrupted
@@ -118,32 +121,18 @@ def merge_each(
         yield outcome
 
 
-def _check_is_not_built_on(board: Board, task_id: str, set_aside: set[str]) -> None:
+def _check_is_not_built_on(work: FinishedWork, set_aside: set[str]) -> None:
     """Its merge would bring that work too."""
-    if not set_aside:
-        return
-    with board.read() as store:
-        try:
-            work = finished.finished_work(board, store, task := store.tasks.get(task_id))
-            below = [] if work.landing else [one for one in work.carried if one in set_aside]
-        except (Conflict, WorkspaceError):
-            # The merge itself says why.
-            return
-        if below:
-            other = titled(store.tasks.get(below[0]))
-            raise Conflict(task, " is not merged: it is built on ", other, ", which is set aside.", code="stacked")
+    if set_aside and not work.landing and (below := [one for one in work.carried if one in set_aside]):
+        other = titled(work.results.store.tasks.get(below[0]))
+        raise Conflict(work.task, " is not merged: it is built on ", other, ", which is set aside.", code="stacked")
 
 
-def _check_keeps_tests(board: Board, task_id: str) -> None:
-    with board.read() as store:
-        try:
-            proof = finished.finished_work(board, store, task := store.tasks.get(task_id)).proof
-        except (Conflict, WorkspaceError):
-            # The merge itself says why.
-            return
-    if proof and proof.loses_a_base_test:
+def _check_keeps_tests(work: FinishedWork) -> None:
+    if (proof := work.proof) and proof.loses_a_base_test:
         why = f" is not merged: it has removed, skipped or broken one of the base's tests.\n{proof.line}"
-        raise Conflict(task, why, Remedy("merge", (task_id,), purpose="To merge it anyway"), code="loses_a_test")
+        anyway = Remedy("merge", (work.task.id,), purpose="To merge it anyway")
+        raise Conflict(work.task, why, anyway, code="loses_a_test")
 
 
 def land_queue(board: Board, dry_run: bool) -> Iterator[Turn]:

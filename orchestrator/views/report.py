@@ -138,8 +138,7 @@ class _Section:
     most_per_kind: int = MAX_PER_KIND
     # Whether its commands may be typed where another board is the current one.
     is_read_elsewhere: bool = False
-    # The tasks that were found to be merged in the search for unmerged work.
-    _merged: set[str] = field(default_factory=set)
+    # What the search for unmerged work has found out about each repository.
     _results: "dict[str | None, Results]" = field(default_factory=dict)
 
     def fill(self) -> None:
@@ -166,7 +165,7 @@ class _Section:
 
         store, report = self.store, self.report
         unmerged = unmerged_work(self.board, store)
-        self._merged.update(unmerged.merged)
+        self._results = unmerged.results
         for task, fault in unmerged.behind.items():
             line = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
             needs[task.id] = replace(line, kind="behind")
@@ -180,7 +179,7 @@ class _Section:
                 detail = late.sentence + (f". Its pull request {pull.url} is open" if pull else "")
                 needs[task.id] = replace(self._line(task, detail, "show"), proof=proof, kind="merge", code=late.code)
                 continue
-            landing = standing(unmerged.results[task.id], task)
+            landing = standing(self._results[store.workspaces.of(task.id).repository], task)
             # The daemon sends a pull request's conflict to its agent by itself.
             is_carried = pull and pull.number and landing and landing.code == "pull_request"
             if pull and (is_carried or not pull.is_open):
@@ -274,23 +273,17 @@ class _Section:
     def _landed(self, task: Task) -> str:
         known, pull = self.store.workspaces.of(task.id), self.store.pulls.find(task.id)
         if self.store.landings.get(task.id, str(known.head_commit)).state != LandingState.MERGED:
-            return "merged" if task.id in self._merged or self._came_with_later_work(task) else ""
+            return "merged" if self._is_merged(task, known.repository) else ""
         return f"merged in #{pull.number}" if pull and pull.state == PullRequestState.MERGED else "merged"
 
-    def _came_with_later_work(self, task: Task) -> bool:
-        """A merge is on record only for the card that was named, so git is asked about the cards below that one."""
-        store = self.store
-        later = (one for other in finished_chain(store.links.dependants, task) for one in store.landings.of(other.id))
-        if not any(one.state == LandingState.MERGED for one in later):
+    def _is_merged(self, task: Task, repository: str | None) -> bool:
+        """A merge is on record only if Triago made it, and only for the card that was named."""
+        if (results := self._results.get(repository)) is None:
             return False
         from orchestrator.landing.finished import merged_into
-        from orchestrator.workspaces.merged import Results
 
-        known = store.workspaces.of(task.id)
         try:
-            if known.repository not in self._results:
-                self._results[known.repository] = Results.of(self.board, store, known)
-            return bool(merged_into(self._results[known.repository], task))
+            return bool(merged_into(results, task))
         except WorkspaceError:
             return False
 

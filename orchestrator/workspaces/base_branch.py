@@ -65,7 +65,7 @@ class Move:
         for own in [repository.git_dir, *repository.git_dir.glob("worktrees/*")]:
             if any(os.fsdecode(name.read_bytes()).strip() == ref for name in own.glob("rebase-*/head-name")):
                 raise WorkspaceError(f"{self.branch} is being rebased. Finish that first")
-        changed, added = self._changed(), self._changed("--diff-filter=A")
+        changed, added = self._changed()
         for folder in repository.checkouts_of(self.branch):
             if _in_checkout(folder).commit_of("MERGE_HEAD"):
                 raise WorkspaceError(f"a merge of yours is unfinished in {folder}. Finish it, or abort it")
@@ -103,9 +103,9 @@ class Move:
             git = _in_checkout(folder).with_variables(GIT_LITERAL_PATHSPECS="1")
             if (lock := Path(git("rev-parse", "--absolute-git-dir"), "index.lock")).exists():
                 raise WorkspaceError(f"git is at work in {folder}. If it is not, delete {lock}")
-            index, added = read_index(git), self._changed("--diff-filter=A")
+            index, (changed, added) = read_index(git), self._changed()
             left_alone = {entry.name for entry in index if entry.is_hidden or entry.mode == GITLINK}
-            touched = (self._changed() & _dirty(folder)) | {name for name in added if _is_file(folder / name)}
+            touched = (changed & _dirty(folder)) | {name for name in added if _is_file(folder / name)}
             names = {name for name in touched - left_alone if self._wrote(git, name)}
             # Deleting comes first, which makes room on a full disk.
             for path in sorted((folder / name for name in names), reverse=True):
@@ -120,8 +120,11 @@ class Move:
             if names - added:
                 git("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined(names - added))
 
-    def _changed(self, *options: str) -> set[str]:
-        return set(self.repository.git.changed_between(self.old, self.new, *options))
+    def _changed(self) -> tuple[set[str], set[str]]:
+        """The files that differ, and those of them that are new."""
+        fields = self.repository.git.names("diff-tree", "-r", "-z", "--ignore-submodules=none", self.old, self.new)
+        pairs = list(zip(fields[::2], fields[1::2], strict=True))
+        return {name for _, name in pairs}, {name for change, name in pairs if change.endswith(" A")}
 
     def _wrote(self, git: Git, name: str) -> bool:
         if not _is_file(path := git.folder / name):
