@@ -24,6 +24,7 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.copying import key_file
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.sandboxed import is_unlinked
+from orchestrator.workspaces.worktree import digest
 from profiles.profile import Profile
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
     home, settings, folder = board.home, settings_of(board.home), real_path(folder)
     is_outsiders = task is not None and reads_outsiders(store, task)
     # What an outsider's card leaves in a cache must not run later in a card that has the network.
-    caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
+    caches = _caches_of(board, store, task) / ("outsiders" if is_outsiders else "own")
     is_released = task and store.cards.of(task.id).may_have_network and network_gap(home, task.assignee or "")
     # Not inside the caches, where a command could put a link in its place.
     temporary = temporary or caches.with_name(f"{caches.name}-tmp")
@@ -153,6 +154,18 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
     # Triago may be installed in the home, beside Hermes.
     opened += [path for path in _all_real([sys.prefix, sys.base_prefix]) if policy.access_to(path) == "hidden"]
     return replace(policy, readable=(*policy.readable, *(one for one in opened if policy.access_to(one) != "write")))
+
+
+def _caches_of(board: Board, store: Store, task: Task | None) -> Path:
+    """A board may have cards for several projects. What an agent leaves in one's caches must not run in another."""
+    project = task.workspace_path if task and task.workspace_kind == "dir" else _repository_of(store, task)
+    project = project or _repository_of(store, None)
+    return board.home.state_folder / "caches" / board.slug / (digest(real_path(project)) if project else "scratch")
+
+
+def _repository_of(store: Store, task: Task | None) -> str | None:
+    origin = store.workspaces.of(task.id) if task else store.project.get()
+    return origin.repository if origin else None
 
 
 def _run_later(folder: Path) -> list[Path]:
@@ -186,8 +199,7 @@ def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> It
 
     if task and task.current_run_id:
         yield real_path(board.brief_file(task.id, task.current_run_id))
-    origin = store.workspaces.of(task.id) if task else store.project.get()
-    repositories = [origin.repository] if origin and origin.repository else []
+    repositories = filter(None, [_repository_of(store, task)])
     # A card can name any path, and may have come from an import or a worker. So it opens no other hidden place.
     for path in _all_real([*repositories, *(paths_named(board, store, task) if task else ())]):
         if policy.access_to(path) != "hidden" or set(policy.shelves) & set(path.parents):

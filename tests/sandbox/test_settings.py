@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from orchestrator import agents
 from orchestrator.agents.programs import Job, wants_sandbox
 from orchestrator.runs.confinement import policy_for
 from orchestrator.sandbox.policy import Policy
+from tests.support.git import sh
 
 
 @pytest.fixture
@@ -27,6 +29,15 @@ def policy(board, tmp_path):
             return policy_for(board, store, store.tasks.get(task_id), folder, tmp_path / "temporary")
 
     return of
+
+
+def test_the_cards_of_one_project_share_caches_that_no_other_project_can_write(triago, repository, tmp_path, policy):
+    sh(tmp_path, f"git clone -q {repository} other; mkdir plain")
+    places = [f"worktree:{repository}"] * 2 + [f"worktree:{tmp_path}/other", f"dir:{tmp_path}/plain", "scratch"]
+    first, second, *others = (policy(triago.create("Work", "--workspace", one), tmp_path / "folder") for one in places)
+    assert second.access_to(Path(first.variables["UV_CACHE_DIR"])) == "write"
+    for one, other in permutations([first, *others], 2):
+        assert one.access_to(other.caches) == "hidden"
 
 
 def test_one_command_allows_a_path_a_socket_or_a_host_and_one_takes_it_back(triago, team, user, policy):
