@@ -327,7 +327,25 @@ def test_a_merge_runs_git_in_step_with_the_plan(triago, project, model, bench, t
             tracing.setenv("GIT_TRACE", str(trace := tmp_path / f"trace-{size}"))
             triago("diff", root), triago("status"), triago("merge", root)
         calls.append(trace.read_text().count("built-in: git"))
-    assert calls[2] - calls[1] <= calls[1] - calls[0]
+    # One more command tells whether the older plans are still in the base, however many they are.
+    assert calls[2] - calls[1] <= calls[1] - calls[0] + 1
+
+
+def test_cards_on_top_add_no_git_to_a_merge_and_their_squash_counts(triago, project, bench, tmp_path, monkeypatch):
+    stack = [bench.work("touch 0")]
+    for script in ("touch 1", "touch 2", "echo 3 > notes", "echo 4 > notes", "touch 5", "touch 6"):
+        stack.append(bench.work(script, "--parent", stack[-1]))
+    sh(project, f"touch unrelated; {COMMIT}")
+    calls = []
+    for task_id in stack[:3]:
+        with monkeypatch.context() as tracing:
+            tracing.setenv("GIT_TRACE", str(trace := tmp_path / f"trace-{task_id}"))
+            triago("merge", task_id)
+        calls.append(trace.read_text().count("built-in: git"))
+    assert calls[1] <= calls[2]
+    sh(project, f"git merge -q --squash {branch_of(triago, stack[4])}; {COMMIT}")
+    merged = [triago.show(one)["worktree"]["merged_into"] for one in stack[3:]]
+    assert merged == ["main", "main", None, None]
 
 
 @pytest.mark.parametrize("fetched", ["before the work", "after the work"])
