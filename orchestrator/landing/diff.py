@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 
 from orchestrator.board.board import Board
@@ -133,7 +134,7 @@ def excerpts_for(board: Board, store: Store, task: Task, most: int) -> list[Exce
     """The work that a task builds on or reviews, with at most `most` characters of patches. Keys are left out."""
     by_repository: dict[str, list[tuple[Task, Workspace]]] = defaultdict(list)
     excerpts = []
-    for one in [task, *finished_chain(store.links.prerequisites, task)]:
+    for one in [task, *_last_of_chains(store, task)]:
         if (known := store.workspaces.of(one.id)).base_commit and not locating.is_elsewhere(board, known):
             by_repository[str(known.repository)].append((one, known))
     # A repository that cannot be read stops the task's start elsewhere, with the cause.
@@ -145,6 +146,20 @@ def excerpts_for(board: Board, store: Store, task: Task, most: int) -> list[Exce
                 excerpts.append(excerpt := _excerpt(diff, most))
                 most -= len(excerpt.patch)
     return excerpts
+
+
+def _last_of_chains(store: Store, task: Task) -> list[Task]:
+    """The finished tasks before this one, but for those whose work it gets only through a later one's branch."""
+    prerequisites, workspace = cache(store.links.prerequisites), cache(store.workspaces.of)
+    earlier = finished_chain(prerequisites, task)
+    handed_on = {
+        other.id
+        for one in earlier
+        for other in prerequisites(one.id)
+        if workspace(one.id).head_commit and workspace(other.id).repository == workspace(one.id).repository
+    }
+    handed_on.difference_update(one.id for one in prerequisites(task.id))
+    return [one for one in earlier if one.id not in handed_on]
 
 
 def _excerpt(diff: BranchDiff, most: int) -> Excerpt:

@@ -1,6 +1,7 @@
 """The brief that a worker reads before it starts a task."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from orchestrator.board import checks, delivery, details, investigations
@@ -234,7 +235,8 @@ class _Brief:
         """The diff and the checks' results of the work that the task is given. Any task may turn out to be a review."""
         store, reader, task = self._store, self._reader, self._task
         earlier = finished_chain(store.links.prerequisites, task)
-        results = [(one, result) for one in reversed(earlier) for result in checks.results_of(store, one)]
+        newest_first = ((one, result) for one in earlier for result in reversed(checks.results_of(store, one)))
+        results = list(islice(newest_first, _MOST_RESULTS))[::-1]
         # What the checks gave in an earlier run is under "Earlier attempts", and is not about the present files.
         if earlier and task.current_run_id:
             own = store.checks.results(task.id, run_id=task.current_run_id)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import reachable
 from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.runs import confinement
@@ -48,14 +47,14 @@ def confine_git(board: Board, store: Store, task: Task, folder: Path | None = No
 
 def _has_sandboxed_work(store: Store, task: Task) -> bool:
     """A branch takes in its prerequisites' work, and may start from its root's, or from an earlier card's."""
-    sources = [task.id]
-    if task.workspace_kind != "scratch":
-        sources += [one.id for one in (*store.parts.ancestors(task.id), *reachable(store.links.prerequisites, task))]
-        sources += [one.task_id for one in store.workspaces.on_same_branch(store.workspaces.of(task.id))]
-    if (found := next((one for one in sources if store.progress.of(one).has_sandboxed_work), None)) is None:
+    if (is_known := bool(store.progress.of(task.id).has_sandboxed_work)) or task.workspace_kind == "scratch":
+        return is_known
+    sources = [one.id for one in store.parts.ancestors(task.id)]
+    sources += [one.task_id for one in store.workspaces.on_same_branch(store.workspaces.of(task.id))]
+    is_given = any(store.progress.of(one).has_sandboxed_work for one in sources)
+    if not (is_given or store.progress.waits_for_sandboxed_work(task.id)):
         return False
-    if found != task.id:
-        # The work stays on the branch, even if its task is later unlinked.
-        with store.transaction():
-            store.progress.record(task.id, has_sandboxed_work=True)
+    # The work stays on the branch, even if its task is later unlinked.
+    with store.transaction():
+        store.progress.record(task.id, has_sandboxed_work=True)
     return True

@@ -133,6 +133,15 @@ class Progresses(Statements):
         with self._db.transaction():
             self._db.upsert("triago_progress", "task_id", task_id=task_id, **facts)
 
+    def waits_for_sandboxed_work(self, task_id: str) -> bool:
+        """Whether any of the task's prerequisites, at any distance, holds a sandboxed agent's work."""
+        sql = """WITH RECURSIVE earlier(id) AS (
+                     SELECT parent_id FROM task_links WHERE child_id = ? UNION
+                     SELECT l.parent_id FROM earlier JOIN task_links l ON l.child_id = earlier.id)
+                 SELECT 1 FROM earlier JOIN triago_progress p ON p.task_id = earlier.id
+                 WHERE p.has_sandboxed_work <> 0 LIMIT 1"""
+        return bool(self._db.value(sql, [task_id]))
+
     def mark_whole(self, task_id: str) -> None:
         """The task's branch has no conflict, and lacks nothing."""
         self._db.write("UPDATE triago_progress SET conflict = NULL, lacks_work_of = NULL WHERE task_id = ?", [task_id])

@@ -14,7 +14,6 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import reachable
 from orchestrator.domain.landing import Landing, LandingState, Tip, Workspace, WorktreeState
 from orchestrator.domain.problem import WorkspaceError
-from orchestrator.domain.records import frozen
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating
 from orchestrator.workspaces.base_branch import Base
@@ -31,16 +30,6 @@ _MOST_TRIED_SINGLY = 2
 KEPT = ("refs/triago/merged/", "refs/triago/squashed/")
 
 
-@frozen
-class _Versions:
-    """The commits at which a task's work may have landed. It has none if its branch is in another repository."""
-
-    workspace: Workspace
-    tip: str | None
-    # Those with a landing record.
-    recorded: list[str]
-
-
 class Results:
     """The tasks' branches in one repository, as they are at one moment. Answers are remembered."""
 
@@ -52,7 +41,8 @@ class Results:
         self._made: dict[tuple[str, str | None], tuple[set[str], set[str]]] = {}
         # In a stack of tasks, a question about one leads to these about every other, many times over.
         self.top, self._dependants = cache(store.parts.top), cache(store.links.dependants)
-        self.versions, self.later_versions = cache(self._versions), cache(self._later_versions)
+        self.own_tip, self.recorded_tips = cache(self._own_tip), cache(self._recorded_tips)
+        self.later_versions = cache(self._later_versions)
 
     @classmethod
     def of(cls, board: Board, store: Store, workspace: Workspace) -> "Results":
@@ -143,19 +133,23 @@ class Results:
         commits, withdrawn = self._made[key]
         return commit in commits and task_id not in withdrawn
 
-    def _versions(self, task_id: str) -> "_Versions":
-        if not self.is_here(known := self.store.workspaces.of(task_id)):
-            return _Versions(known, None, [])
-        return _Versions(known, self.tip(known), [one.tip for one in self.store.landings.of(task_id)])
+    def _own_tip(self, task_id: str) -> str | None:
+        """None if the task's branch is in another repository."""
+        return self.tip(known) if self.is_here(known := self.store.workspaces.of(task_id)) else None
 
-    def _later_versions(self, task_id: str) -> list[tuple[Workspace, str]]:
-        """The commits of the task's own plan, and then of the plans and lone tasks that wait for it, near or far."""
+    def _recorded_tips(self, task_id: str) -> list[str]:
+        return [one.tip for one in self.store.landings.of(task_id)]
+
+    def _later_versions(self, task_id: str) -> list[tuple[str, str]]:
+        """The ids and commits of the task's plan, and then of the plans and lone tasks that wait for it at all."""
         task, found = self.store.tasks.find(task_id), []
         above, later = self.store.parts.ancestors(task_id)[-1:], reachable(self._dependants, task) if task else []
         for holder in [*above, *(one for one in later if one not in above and self.top(one.id) == one.id)]:
-            known = self.versions(holder.id)
-            commits = dict.fromkeys(filter(None, [known.tip if holder.finished else None, *known.recorded]))
-            found += [(known.workspace, commit) for commit in commits]
+            commits = [self.own_tip(holder.id) if holder.finished else None]
+            # The commits of a record mean nothing in another repository.
+            if (recorded := self.recorded_tips(holder.id)) and self.is_here(self.store.workspaces.of(holder.id)):
+                commits += recorded
+            found += [(holder.id, commit) for commit in dict.fromkeys(commits) if commit]
         return found
 
     @cached_property
@@ -261,9 +255,9 @@ class Target:
         own_top = results.top(task_id)
         # The earliest comes first, so that each answer rests on those before it, and a high stack recurses no deeper.
         for owner, commits in reversed(held.items()):
-            outside += [one for one in results.versions(owner).recorded if one != tip and self.on_record(owner, one)]
+            outside += [one for one in results.recorded_tips(owner) if one != tip and self.on_record(owner, one)]
             # A plan lands whole. What landed may be a later version of it than the one held here, or an earlier one.
-            later = [results.versions(top).tip] if (top := results.top(owner)) != own_top else []
+            later = [results.own_tip(top)] if (top := results.top(owner)) != own_top else []
             earlier = commits[:_MOST_VERSIONS] if top == owner and (top != own_top or top == task_id) else []
             versions = (one for one in dict.fromkeys([*later, *earlier]) if one and one != tip)
             outside += islice((one for one in versions if has_landed(top, one)), 1)
@@ -300,10 +294,11 @@ class Target:
         self, task_id: str, tip: str, has_landed: Callable[[str, str], Landing | None], but: str | None = None
     ) -> Landing | None:
         results = self.results
-        later = [(holder, commit) for holder, commit in results.later_versions(task_id) if holder.task_id != but]
+        later = [(holder, commit) for holder, commit in results.later_versions(task_id) if holder != but]
         self.learn(commit for _, commit in later)
         for holder, commit in later:
-            if (found := has_landed(holder.task_id, commit)) and results.holds(holder, commit, task_id, tip):
+            found = has_landed(holder, commit)
+            if found and results.holds(results.store.workspaces.of(holder), commit, task_id, tip):
                 record = results.store.landings.get(task_id, tip)
                 return replace(record, state=LandingState.MERGED, landed_at=found.landed_at, how=FOUND)
         return None
