@@ -17,6 +17,7 @@ from orchestrator.domain.problem import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating
 from orchestrator.workspaces.base_branch import Base
+from orchestrator.workspaces.divergence import Divergence
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.own_repository import BranchPair
 from orchestrator.workspaces.worktree import FETCHED, Repository, Worktree
@@ -175,8 +176,8 @@ class Target:
     _by_later_record: dict[tuple[str, str], Landing | None] = field(default_factory=dict)
 
     @cached_property
-    def _divergence(self) -> history.Divergence:
-        return history.Divergence(self.results.git, self.commit)
+    def _divergence(self) -> Divergence:
+        return Divergence(self.results.git, self.commit)
 
     def learn(self, commits: Iterable[str | None]) -> None:
         """Finds out with two commands which of any number of commits are in the history."""
