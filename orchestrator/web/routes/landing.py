@@ -118,8 +118,8 @@ async def merge_each(launch: Launch, how: MergeEach) -> Any:
     flags = how.model_dump(exclude={"ids", "all"})
 
     def work(job: Running) -> Json:
-        steps = {"confirm": job.check, "progress": job.update}
-        outcomes = list(merge_queue.merge_each(launch.board, PERSON, how.ids or None, **flags | steps))
+        board, ids = launch.board, how.ids or None
+        outcomes = list(merge_queue.merge_each(board, PERSON, ids, confirm=job.check, progress=job.update, **flags))
         if left := sum(not one.ok for one in outcomes):
             job.fail(Problem("set_aside", f"{len(outcomes) - left} of {len(outcomes)} went through."))
         results = [one.json() | ({"plain": one.problem.plain} if one.problem else {}) for one in outcomes]
