@@ -8,10 +8,14 @@ const TITLE_CHARACTERS = 200;
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-const MOMENT = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" });
+let dates;
+// A page's first date format is slow to make, so it is not made before it is needed.
+const dateFormat = () => (dates ??= new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" }));
 // Another program may have written a time as text, or one that no date can hold.
 export const moment = (seconds) =>
-  Number.isFinite(seconds) && new Date(seconds * 1000).toJSON() ? MOMENT.format(seconds * 1000) : String(seconds ?? "");
+  Number.isFinite(seconds) && new Date(seconds * 1000).toJSON()
+    ? dateFormat().format(seconds * 1000)
+    : String(seconds ?? "");
 
 // A model reads characters that a browser draws as nothing, or that make it draw their neighbours backwards.
 const MASKED = /\p{Default_Ignorable_Code_Point}{3,}|[\u202d\u202e\u{e0000}-\u{e007f}]/gu;

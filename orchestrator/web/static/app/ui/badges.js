@@ -1,4 +1,4 @@
-import { computed, html, icons, useMemo } from "../../vendor/ui.js";
+import { computed, html, icons, useEffect, useMemo, useRef } from "../../vendor/ui.js";
 import { moment, span } from "../format.js";
 import { linkProps } from "../route.js";
 import { now } from "../state.js";
@@ -65,8 +65,11 @@ export function Priority({ level }) {
 export function Age({ since }) {
   // Only this text follows the clock, and only when it changes.
   const text = useMemo(() => computed(() => (now.value - since < 60 ? "now" : span(now.value - since))), [since]);
+  const element = useRef();
+  // The tooltip can wait until the card is on screen.
+  useEffect(() => void (element.current.title = moment(since)), [since]);
   return html`
-    <time class="muted" title=${moment(since)}>${Number.isFinite(since) ? text : moment(since)}</time>
+    <time class="muted" ref=${element}>${Number.isFinite(since) ? text : moment(since)}</time>
   `;
 }
 
