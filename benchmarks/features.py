@@ -267,6 +267,14 @@ FEATURES = [
         leaves=_task(f"title = '{SPEC_TITLE}'"),
     ),
     Feature(
+        "revise",
+        "Revise a plan",
+        _proposal,
+        "revise {id} {word}",
+        ("POST /tasks/{id}/revise", {"feedback": "{word}"}),
+        leaves="(SELECT COUNT(*) FROM triago_calls WHERE task_id = :id AND outcome = 'ok') = 2",
+    ),
+    Feature(
         "approve",
         "Approve a plan",
         _proposal,
@@ -367,6 +375,15 @@ FEATURES = [
         ("POST /tasks/{id}/stop", {}),
         ("stop", _ID),
         leaves="EXISTS (SELECT 1 FROM task_events WHERE task_id = :id AND kind IN ('stopped', 'held'))",
+    ),
+    Feature(
+        "unblock",
+        "Unblock a task",
+        _blocked,
+        "unblock {id}",
+        ("POST /tasks/{id}/unblock", {}),
+        ("unblock", _ID),
+        leaves=_task("status = 'ready'"),
     ),
     Feature(
         "status",

@@ -3,27 +3,28 @@
 import json
 import os
 import re
-import shlex
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from os.path import commonprefix
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import apsw
 import psutil
 
-from benchmarks import model, registry
+from benchmarks import model, registry, runs
 from benchmarks.inputs import Inputs
 from benchmarks.programs import Program
 from benchmarks.site import Site, check
 from benchmarks.table import duration
+from tests.support.github import programs
+from tests.support.github.server import GitHub
 from tests.support.postgres import running_cluster
 
-_EDITS = "echo done >$HERMES_KANBAN_TASK.txt; triago complete --summary Done"
 _EPICS = 8
 _QUIET_SECONDS = 4
 
@@ -40,12 +41,6 @@ class Workload:
     def figures(self, program: Program, inputs: Inputs, size: int) -> list[str]:
         with Site(program, inputs, size) as site:
             return self.measure(site)
-
-
-def _cpu() -> float:
-    """The whole machine's but for this process's, since a daemon does not wait for all that it starts."""
-    machine = psutil.cpu_times()
-    return machine.user + machine.nice + machine.system - time.process_time()
 
 
 def _small_board(site: Site) -> list[str]:
@@ -74,63 +69,6 @@ def _triage(site: Site) -> list[str]:
     seconds, _ = site.timed("triage", "--all", "--no-model")
     check(site.value("SELECT COUNT(*) FROM triago_assessments") >= site.size // 4, "Too few cards were assessed.")
     return [duration(seconds)]
-
-
-def _run_chain(site: Site, tasks: int, *flags: str, first: str = "true") -> tuple[str, float, float]:
-    """A daemon runs a plan whose tasks each wait for the last. Gives its root, the seconds, and the CPU's seconds."""
-    site.run("profile", "set", "backend", "--command", shlex.join(["sh", "-ec", f"{first}; {_EDITS}"]), *flags)
-    root, chain = site.add("The plan", assignee="backend"), list[str]()
-    for number in range(tasks):
-        chain.append(site.add(f"Step {number}", assignee="backend", part_of=root, parents=chain[-1:]))
-
-    def is_done() -> bool:
-        check(not site.value("SELECT COUNT(*) FROM tasks WHERE status = 'blocked'"), "A task is blocked.")
-        return not site.value("SELECT COUNT(*) FROM tasks WHERE status != 'done'")
-
-    started, used = time.perf_counter(), _cpu()
-    with site.started("daemon"):
-        site.until(is_done, every=0.1)
-        seconds = time.perf_counter() - started
-    return root, seconds, _cpu() - used
-
-
-def _chain(site: Site) -> list[str]:
-    site.clone(site.inputs.repositories[0])
-    site.make_project()
-    root, seconds, cpu = _run_chain(site, site.size)
-    merging, _ = site.timed("merge", root)
-    check(len(list(site.folder.glob("t_*.txt"))) == site.size + 1, "The merge lacks a task's file.")
-    return [duration(seconds / (site.size + 1)), duration(cpu), duration(merging)]
-
-
-def _set_up(tool: registry.Tool) -> Callable[[Site], list[str]]:
-    def measure(site: Site) -> list[str]:
-        site.needs(tool.name)
-        site.clone(site.inputs.repositories[0])
-        downloads = site.enter_context(registry.depended_on(site, tool))
-        site.run("profile", "set", "backend", "--command", "true", "--sandbox")
-        site.make_project("--setup", tool.setup)
-        _, seconds, _ = _run_chain(site, site.size, first=tool.uses)
-        return [f"{len(downloads)}; {duration(seconds / (site.size + 1))}"]
-
-    return measure
-
-
-def _reaction(site: Site) -> list[str]:
-    site.run("profile", "set", "backend", "--command", "sh -c 'date +%s.%N; triago complete --summary Done'")
-
-    def once(number: int) -> float:
-        first = site.add("First")
-        second = site.add("Second", assignee="backend", parents=[first])
-        # An uneven pause, so that the rounds do not fall in step with the daemon's polling.
-        time.sleep(0.1 + number / 100)
-        began = time.time()
-        site.ask("PATCH", f"/tasks/{first}", status="done", summary="Done")
-        site.until(lambda: site.value("SELECT status FROM tasks WHERE id = :id", id=second) == "done", every=0.1)
-        return float((site.home / f"kanban/logs/{second}.log").read_text().split()[0]) - began
-
-    with site.started("daemon"):
-        return [duration(median(map(once, range(site.size))))]
 
 
 _WRITERS = {
@@ -227,6 +165,27 @@ def _document(site: Site) -> list[str]:
     return [duration(seconds), f"{sum(map(len, sent)):,}", f"{len(shared):,}"]
 
 
+def _github(site: Site) -> list[str]:
+    github = site.enter_context(GitHub(site.scratch / "github"))  # type: ignore[no-untyped-call]
+    gh = programs.install(github.folder, github.port)  # type: ignore[no-untyped-call]
+    site.environment |= gh | {"PATH": f"{github.folder / 'bin'}{os.pathsep}{site.environment['PATH']}"}
+    site.shell("sh", "-ec", "git init -qb main; git commit -q --allow-empty -m Start")
+    github.repo.connect(site.folder)
+    site.make_project()
+    task = json.loads(site.run("create", "Add a file", "--json"))["id"]
+    site.run("claim", task)
+    Path(site.value("SELECT workspace_path FROM tasks"), "new.txt").write_text("New\n")
+    site.run("complete", task, "--summary", "Done")
+    opening, _ = site.timed("pr", task)
+    check(len(github.repo.pulls) == 1, "No pull request was opened.")
+    site.run("project", "--tracker", "github")
+    for _, issue in site.inputs.numbered(site.size):
+        github.repo.file_issue(issue["title"], issue["body"])
+    syncs = [site.timed("sync")[0] for _ in range(2)]
+    check(site.value("SELECT COUNT(*) FROM tasks") == 1 + site.size, "An issue has no card.")
+    return list(map(duration, [*syncs, opening]))
+
+
 def _formats(site: Site) -> list[str]:
     times = []
     for path in site.inputs.exports:
@@ -250,12 +209,12 @@ WORKLOADS = [
     Workload(
         "chain",
         ("One step of a chain of 20 / 200 tasks", "The whole chain's CPU time", "Merging the chain"),
-        _chain,
+        runs.chain,
         (20, 200),
     ),
-    Workload("reaction", ("From a completion to the next worker's start",), _reaction, (7,)),
+    Workload("reaction", ("From a completion to the next worker's start",), runs.reaction, (7,)),
     *(
-        Workload(tool.name, (f"Sandboxed set-up with {tool.name}: downloads; one step",), _set_up(tool), (2,))
+        Workload(tool.name, (f"Sandboxed set-up with {tool.name}: downloads; one step",), runs.set_up(tool), (2,))
         for tool in (registry.UV, registry.NPM)
     ),
     Workload(
@@ -274,5 +233,13 @@ WORKLOADS = [
         _document,
         (100_000, 1_000_000),
     ),
+    Workload("investigate", ("Investigate a bug",), runs.investigation, (1,)),
+    Workload(
+        "github",
+        ("First `sync` of 100 / 1,000 issues", "A `sync` with no news", "Open a pull request"),
+        _github,
+        (100, 1000),
+    ),
+    Workload("hosts", ("Tasks a second through two runners on PostgreSQL",), runs.on_hosts, (30,), is_default=False),
     Workload("formats", ("Import the slowest of the trackers' exports",), _formats, (1,)),
 ]
