@@ -61,7 +61,7 @@ def main(scratch: Path) -> int:
     part = {"small": slice(1), "large": slice(-1, None), None: slice(None)}[args.size]
     compile_sources()
     hermes = None if args.no_hermes else Program("Hermes", Path(os.environ["HERMES_UNDER_TEST"]), args.patience)
-    revision = args.against and at_revision(args.against, scratch, args.patience)
+    revision = at_revision(args.against, scratch, args.patience) if args.against else None
 
     def sizes(both: tuple[int, ...], program: Program) -> tuple[int, ...]:
         return both[part][: 1 if program is revision else None]
@@ -73,7 +73,7 @@ def main(scratch: Path) -> int:
                 with Site(program, inputs, size) as site:
                     _time_features(table, site, chosen, args.doors, args.rounds)
         for workload in (row for row in rows if isinstance(row, Workload)):
-            for program in filter(None, [THIS, workload.hermes and hermes, revision]):
+            for program in filter(None, [THIS, hermes if workload.hermes else None, revision]):
                 for size in sizes(workload.sizes, program):
                     table.record(program, workload.lines, "cli", partial(workload.figures, program, inputs, size))
     finally:

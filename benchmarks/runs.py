@@ -88,8 +88,8 @@ def investigation(site: Site) -> list[str]:
     script = f"printf '{_TEST}' 3 >tests/test_sum_new.py; {report}"
     site.run("profile", "set", "backend", "--command", shlex.join(["sh", "-ec", script]))
     card = json.loads(site.run("create", "The sum is wrong", "--triage", "--assignee", "backend", "--json"))["id"]
-    seconds, said = site.timed("triage", "--investigate", card, "--json")
-    check(json.loads(said)["cards"][0]["verdict"] == "reproduced", said[:600])
+    seconds, said = site.timed("triage", "--investigate", card)
+    check(f"{card}  reproduced" in said, said[:600])
     return [duration(seconds)]
 
 

@@ -117,7 +117,7 @@ class Site(ExitStack):
         """Read straight from the board's file, so that no program vouches for itself."""
         with closing(apsw.Connection(str(self.home / "kanban.db"))) as db:
             db.set_busy_timeout(10_000)
-            return db.execute(query, values).get  # type: ignore[arg-type]
+            return db.execute(query, values).get
 
     def until(self, holds: Callable[[], object], every: float = 0.01) -> None:
         deadline = time.monotonic() + self.program.patience
