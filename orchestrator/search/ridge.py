@@ -66,7 +66,7 @@ class Ridge(Generic[Text]):
         return found
 
     def _penalised(self, products: Any) -> NDArray[Any]:
-        return numpy.asarray(products) + self._penalty * numpy.eye(len(products))
+        return numpy.asarray(products + self._penalty * numpy.eye(len(products)))
 
     def _as_further(self, text: Text) -> _Further:
         products = self._postings.products(vector := self._vector(text))
