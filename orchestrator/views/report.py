@@ -165,7 +165,7 @@ class _Section:
 
         store, report = self.store, self.report
         unmerged = unmerged_work(self.board, store)
-        self._results = unmerged.results
+        self._results.update(unmerged.results)
         for task, fault in unmerged.behind.items():
             line = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
             needs[task.id] = replace(line, kind="behind")

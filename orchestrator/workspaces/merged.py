@@ -200,7 +200,8 @@ class Target:
 
         @cache
         def ruled_out() -> set[str]:
-            if len(later := [commit for _, commit in self.results.later_versions(task_id)]) <= _MOST_TRIED_SINGLY:
+            later = [one[1] for one in self.results.later_versions(task_id) if one not in self._by_itself]
+            if len(later) <= _MOST_TRIED_SINGLY:
                 return set()
             return history.never_arrived(self.results.git, self.changes(task_id, tip).start, tip, self.commit, later)
 
