@@ -1,4 +1,5 @@
 import argparse
+import math
 import os
 import platform
 import sys
@@ -37,8 +38,9 @@ def _arguments() -> argparse.Namespace:
     add("--rows", nargs="+", choices=names, metavar="ROW", help=f"of: {', '.join(names)}")
     add("--doors", nargs="+", choices=DOORS, default=list(DOORS), help="for the features")
     add("--size", choices=("small", "large"), help="by default both, and for the revision the small one")
-    add("--rounds", type=int, default=2, help="a feature's figure is the fastest of these (default: 2)")
-    add("--patience", type=float, default=45, metavar="SECONDS", help="for one step of the revision or Hermes")
+    add("--rounds", type=int, default=1, help="the fewest for a feature; its figure is the fastest round's")
+    add("--minutes", type=float, default=math.inf, help="after these, the revision and Hermes start no further row")
+    add("--patience", type=float, default=40, metavar="SECONDS", help="for one step of the revision or Hermes")
     add("--no-hermes", action="store_true")
     return parser.parse_args()
 
@@ -55,7 +57,8 @@ def _time_features(table: Table, site: Site, chosen: list[Feature], doors: list[
 
 
 def main(scratch: Path) -> int:
-    args, started, table = _arguments(), time.monotonic(), Table()
+    args, started = _arguments(), time.monotonic()
+    table = Table(deadline=started + args.minutes * 60)
     inputs = Inputs(args.issues, args.repositories, args.exports)
     rows = [row for row in _ROWS if (row.name in args.rows if args.rows else row.is_default)]
     part = {"small": slice(1), "large": slice(-1, None), None: slice(None)}[args.size]
@@ -63,19 +66,17 @@ def main(scratch: Path) -> int:
     hermes = None if args.no_hermes else Program("Hermes", Path(os.environ["HERMES_UNDER_TEST"]), args.patience)
     revision = at_revision(args.against, scratch, args.patience) if args.against else None
 
-    def sizes(both: tuple[int, ...], program: Program) -> tuple[int, ...]:
-        return both[part][: 1 if program is revision else None]
-
     try:
         for program in filter(None, [THIS, hermes, revision]):
-            chosen = [row for row in rows if isinstance(row, Feature) and (row.hermes or not program.is_hermes)]
-            for size in sizes(features.CARDS, program) if chosen else ():
+            theirs = [row for row in rows if row.hermes or not program.is_hermes]
+            most = 1 if program is revision else None
+            for row in (row for row in theirs if isinstance(row, Workload)):
+                for size in row.sizes[part][:most]:
+                    table.record(program, row.lines, "cli", partial(row.figures, program, inputs, size))
+            chosen = [row for row in theirs if isinstance(row, Feature)]
+            for size in features.CARDS[part][:most] if chosen and table.has_time_for(program) else ():
                 with Site(program, inputs, size) as site:
                     _time_features(table, site, chosen, args.doors, args.rounds)
-        for workload in (row for row in rows if isinstance(row, Workload)):
-            for program in filter(None, [THIS, hermes if workload.hermes else None, revision]):
-                for size in sizes(workload.sizes, program):
-                    table.record(program, workload.lines, "cli", partial(workload.figures, program, inputs, size))
     finally:
         lines, minutes = [line for row in rows for line in row.lines], (time.monotonic() - started) / 60
         print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {minutes:.1f} min")

@@ -1,6 +1,7 @@
 """Each feature: what it needs beforehand, its step through each door that offers it, and how its result is checked."""
 
 import secrets
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from benchmarks.site import Site, check
 from benchmarks.table import duration
 
 CARDS = (1000, 10_000)
+# A feature whose rounds have taken less than this gets another, up to three.
+_QUICK_SECONDS = 0.3
 Given = Callable[[Site, str], dict[str, str]]
 
 
@@ -22,6 +25,9 @@ def prepare(site: Site) -> None:
         site.clone(site.inputs.repositories[CARDS.index(site.size)])
         site.make_project()
     site.fill(site.size, done_in_ten=3)
+    if not site.program.is_hermes:
+        # This builds the indexes of the cards and the code, and has the server import the model's SDK.
+        site.ask("POST", f"/tasks/{_card(site, 'First')['id']}/decompose")
 
 
 def _nothing(site: Site, word: str) -> dict[str, str]:
@@ -118,6 +124,8 @@ class Feature:
     hermes: tuple[str, ...] = ()
     # Such a feature is timed after the others have been through every door.
     grows_the_board: bool = False
+    # The fewest.
+    rounds: int = 1
     is_default = True
 
     @property
@@ -128,7 +136,10 @@ class Feature:
         return bool(getattr(self, door)) and (door in self.hermes or not program.is_hermes)
 
     def figures(self, site: Site, door: str, take: Take, rounds: int) -> list[str]:
-        return [duration(min(self._once(site, door, take) for _ in range(rounds)))]
+        started, times = time.monotonic(), list[float]()
+        while len(times) < max(rounds, self.rounds) or (len(times) < 3 and time.monotonic() - started < _QUICK_SECONDS):
+            times.append(self._once(site, door, take))
+        return [duration(min(times))]
 
     def _once(self, site: Site, door: str, take: Take) -> float:
         word = "".join(secrets.choice("bcdfghjklmnpqrtvwxz") for _ in range(9))
@@ -160,7 +171,7 @@ _IS_SPLIT = "(SELECT COUNT(*) FROM task_links WHERE child_id = :id) = 3"
 _BOTH = ("cli", "rest")
 
 FEATURES = [
-    Feature("start", "Start the server; first cards on the page", rest=START, mcp=START, page=START),
+    Feature("start", "Start the server; first cards on the page", rest=START, mcp=START, page=START, rounds=3),
     Feature(
         "list",
         "List the board",
@@ -256,6 +267,8 @@ FEATURES = [
         ("decompose", _ID),
         Visit(_DRAWER, (".drawer", "Do the button"), (_click("Decompose", ".drawer"),)),
         leaves=f"{_IS_SPLIT} OR EXISTS (SELECT 1 FROM triago_plans WHERE task_id = :id)",
+        # An MCP server's first plan imports the model's SDK.
+        rounds=2,
     ),
     Feature(
         "specify",

@@ -19,7 +19,8 @@ def duration(seconds: float) -> str:
 
 
 class Table:
-    def __init__(self) -> None:
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
         # For each program, line and door, the figure at each size.
         self._cells: dict[tuple[Program, str, str], list[str]] = defaultdict(list)
 
@@ -28,11 +29,14 @@ class Table:
         """Of this checkout. An earlier revision may simply lack a feature."""
         return any(_FAILED in figures for (program, _, _), figures in self._cells.items() if program is THIS)
 
+    def has_time_for(self, program: Program) -> bool:
+        return program is THIS or time.monotonic() < self._deadline
+
     def record(self, program: Program, lines: Sequence[str], door: str, measure: Callable[[], Sequence[str]]) -> None:
         """A failure fills its cells, and the run goes on."""
         started, cause = time.monotonic(), ""
         try:
-            figures = measure()
+            figures = measure() if self.has_time_for(program) else ["not run"] * len(lines)
         except (TimeoutError, subprocess.TimeoutExpired, httpx.TimeoutException):
             figures = [_FAILED if program is THIS else f"over {program.patience:.0f} s"] * len(lines)
         except Exception as error:
