@@ -43,6 +43,10 @@ def _card(site: Site, word: str, **fields: str) -> dict[str, str]:
     return {"id": site.add(f"{word} {issue['title']}"[:200], body=issue["body"], triage=True, priority=9, **fields)}
 
 
+def _urgent(site: Site, word: str) -> dict[str, str]:
+    return {"id": site.add(word, triage=True, priority=10)}
+
+
 def _twins(site: Site, word: str) -> dict[str, str]:
     issue = site.inputs.issues[0]
     other, one = (site.add(f"{word} {end}", body=f"{word} {issue['title']}", triage=True) for end in ("twin", "card"))
@@ -175,10 +179,10 @@ FEATURES = [
     Feature(
         "list",
         "List the board",
-        _card,
+        _urgent,
         "list",
         "GET /columns",
-        ("list", {"status": "triage", "limit": 1000}),
+        ("list", {}),
         says="{id}",
         hermes=("cli",),
     ),
