@@ -36,9 +36,6 @@ _CANDIDATES = 60
 # The index reads one entry for each card that has a word. The rarest words are asked for, until this many are read.
 _INDEX_ENTRIES = 20_000
 _MOST_WORDS_ASKED = 100
-# A word that more than this share of the cards have costs much and tells little, so it is asked for only up to fewer.
-_COMMON_SHARE = 0.05
-_ENTRIES_IF_COMMON = 2500
 # A few cards say little about which words are rare, so a board counts as this much larger.
 _UNSEEN_CARDS = 50
 # A fifth of those cards count as having these words, which are common on any board.
@@ -189,9 +186,8 @@ class Comparer:
         asked, entries = [], 0
         known = filter(self._frequencies.__getitem__, vector)
         for term in sorted(known, key=vector.__getitem__, reverse=True)[:_MOST_WORDS_ASKED]:
-            cards = self._frequencies[term]
-            if entries + cards <= (_ENTRIES_IF_COMMON if cards > _COMMON_SHARE * self._count else _INDEX_ENTRIES):
-                entries += cards
+            if entries + self._frequencies[term] <= _INDEX_ENTRIES:
+                entries += self._frequencies[term]
                 asked.append(term)
         if unread := [term for term in asked if term not in self._postings]:
             postings, lengths = self.store.search.postings(unread)
