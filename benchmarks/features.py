@@ -13,7 +13,7 @@ from benchmarks.programs import Program
 from benchmarks.site import Site, check
 from benchmarks.table import duration
 
-CARDS = (1000, 10_000)
+CARDS: tuple[int, ...] = (1000, 10_000)
 # A feature whose rounds have taken less than this gets another, up to three.
 _QUICK_SECONDS = 0.3
 Given = Callable[[Site, str], dict[str, str]]

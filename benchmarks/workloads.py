@@ -180,7 +180,7 @@ def _github(site: Site) -> list[str]:
     check(len(github.repo.pulls) == 1, "No pull request was opened.")
     site.run("project", "--tracker", "github")
     for _, issue in site.inputs.numbered(site.size):
-        github.repo.file_issue(issue["title"], issue["body"])
+        github.repo.file_issue(issue["title"][:250], issue["body"])
     syncs = [site.timed("sync")[0] for _ in range(2)]
     check(site.value("SELECT COUNT(*) FROM tasks") == 1 + site.size, "An issue has no card.")
     return list(map(duration, [*syncs, opening]))
