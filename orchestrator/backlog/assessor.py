@@ -421,12 +421,11 @@ def _only_news(store: Store, task: Task, found: Assessment) -> Assessment:
     if found.closes:
         kept = ("verdict", "reason", "duplicate_of", "citations", "is_bug", "opinion")
         return Assessment(**{name: getattr(found, name) for name in kept})
-    tags = store.tasks.tags(task.id)
     return replace(
         found,
         priority=None if priority_is_set(store, task) or found.priority == task.priority else found.priority,
         assignee=found.assignee if may_assign(store, task) else None,
-        tags=[tag for tag in dict.fromkeys(found.tags) if tag not in tags],
+        tags=[tag for tag in dict.fromkeys(found.tags) if not store.tasks.has_tag(task.id, tag)],
         waits_for=[other for other in dict.fromkeys(found.waits_for) if may_link(store, other, task.id)],
         blocks=[other for other in dict.fromkeys(found.blocks) if may_link(store, task.id, other)],
     )

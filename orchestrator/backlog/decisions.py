@@ -147,8 +147,7 @@ class _Change:
             kept.append(f"priority {task.priority}, which a person set")
         elif found.priority is not None:
             self._prioritize(task, found.priority)
-        if tags := [tag for tag in found.tags if tag not in store.tasks.tags(task.id)]:
-            store.tasks.add_tags(task.id, tags)
+        if tags := store.tasks.add_tags(task.id, found.tags):
             self._did("tags", tags, f"tagged {', '.join(tags)}", "edited", {"fields": ["tags"]})
         if store.plans.proposal(task.id):
             if found.assignee or found.waits_for or found.blocks or found.questions:

@@ -249,7 +249,7 @@ def _retag(store: Store, task: Task, change: Edit) -> list[str]:
     before = store.tasks.tags(task.id)
     # In this order, so that `Bug` can be replaced by `bug`.
     store.tasks.remove_tags(task.id, change.remove_tags)
-    store.tasks.add_tags(task.id, change.add_tags)
+    store.tasks.add_tags(task.id, (tag for tag in change.add_tags if tag not in change.remove_tags))
     return ["tags"] if store.tasks.tags(task.id) != before else []
 
 

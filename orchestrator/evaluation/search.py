@@ -120,7 +120,7 @@ def _add(store: Store, location: str, case: CardLine, *tags: str) -> Task:
         raise InvalidInput(f"{location}: ", error) from None
 
 
-def _retag(store: Store, change: Callable[[str, list[str]], None], cards: Sequence[tuple[Task, list[str]]]) -> None:
+def _retag(store: Store, change: Callable[[str, list[str]], object], cards: Sequence[tuple[Task, list[str]]]) -> None:
     with store.transaction():
         for task, tags in cards:
             change(task.id, tags)

@@ -241,18 +241,31 @@ class Tasks(Statements):
     def tags(self, task_id: str) -> list[str]:
         return self._db.column("SELECT tag FROM triago_tags WHERE task_id = ? ORDER BY tag", [task_id])
 
-    def add_tags(self, task_id: str, tags: Iterable[str]) -> None:
-        """A tag that the board has already keeps its spelling."""
+    def has_tag(self, task_id: str, tag: str) -> bool:
+        """In any spelling."""
+        is_tag, spellings = _is_tag(tag)
+        return bool(self._db.value(f"SELECT 1 FROM triago_tags WHERE task_id = ? AND {is_tag}", [task_id, *spellings]))
+
+    def add_tags(self, task_id: str, tags: Iterable[str]) -> list[str]:
+        """Returns those that the task lacked, as they are stored. A tag that the board has keeps its spelling."""
+        added = []
         for tag in tags:
+            if self.has_tag(task_id, tag):
+                continue
             is_tag, spellings = _is_tag(tag)
-            sql = f"""INSERT INTO triago_tags
-                      SELECT ?, COALESCE((SELECT tag FROM triago_tags WHERE {is_tag} LIMIT 1), ?)
-                      WHERE NOT EXISTS (SELECT 1 FROM triago_tags WHERE task_id = ? AND {is_tag})
-                      ON CONFLICT DO NOTHING"""
-            self._db.write(sql, [task_id, *spellings, _bare(tag), task_id, *spellings])
+            # An older board may have several spellings, and then the one that was written stands.
+            sql = f"""INSERT INTO triago_tags VALUES (?, COALESCE(
+                          (SELECT tag FROM triago_tags WHERE tag = ? LIMIT 1),
+                          (SELECT tag FROM triago_tags WHERE {is_tag} LIMIT 1), ?))
+                      ON CONFLICT DO NOTHING RETURNING tag"""
+            added += [stored for (stored,) in self._db.write(sql, [task_id, tag, *spellings, _bare(tag)])]
+        return added
 
     def remove_tags(self, task_id: str, tags: Iterable[str]) -> None:
-        for is_tag, spellings in map(_is_tag, tags):
+        """An older card may have several spellings, and then only the one that was written goes."""
+        own = self.tags(task_id)
+        for tag in tags:
+            is_tag, spellings = ("tag = ?", [tag]) if tag in own else _is_tag(tag)
             self._db.write(f"DELETE FROM triago_tags WHERE task_id = ? AND {is_tag}", [task_id, *spellings])
 
     def attachments(self, task_id: str) -> list[Attachment]:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.replies import opinions
+
 
 @pytest.mark.parametrize(
     "first, then, stored",
@@ -28,3 +30,20 @@ def test_the_spellings_of_an_older_board_stay_and_are_found_together(triago):
         triago("edit", card, "--tag", "BUG")
         assert triago.show(card)["tags"] == [tag]
     assert len(triago("list", "--tag", "bug", "--json").json) == 3
+    for tag in cards:
+        assert triago.show(triago.card("New", "--tag", tag))["tags"] == [tag]
+    triago.sql("INSERT INTO triago_tags VALUES (?, 'bug')", cards["Bug"])
+    triago("edit", cards["Bug"], "--untag", "Bug", "--tag", "slow", "--untag", "slow")
+    assert triago.show(cards["Bug"])["tags"] == ["bug"]
+
+
+def test_triage_suggests_and_takes_back_a_tag_whatever_its_spelling(triago, model):
+    tagged, untagged, other = triago.card("Crash", "--tag", "Bug"), triago.card("Hang"), triago.create()
+    triago.sql("INSERT INTO triago_tags VALUES (?, 'bug')", other)
+    model.says(opinions(Crash={"tags": ["bug"]}, Hang={"tags": ["bug"]}))
+    assert triago("triage", "--all").out.count("tags: bug") == 1
+    triago("edit", other, "--untag", "bug")
+    assert triago("triage", "--all", "--accept").out.count("tagged Bug") == 1
+    for card, left in ((tagged, ["Bug"]), (untagged, [])):
+        triago("undo", card)
+        assert triago.show(card)["tags"] == left
