@@ -136,6 +136,8 @@ def merge(
                 raise NotMerged(
                     task_id, error.fault, is_on_base_too=error.is_on_base_too, command=error.command
                 ) from None
+            # A person who cancelled during the check is heard here, before an agent is paid.
+            progress("handing it to an agent")
             merged.handed_over = error.fault
             hand_over(store, work, error.fault, actor)
         except (KeyboardInterrupt, WorkspaceError) as error:

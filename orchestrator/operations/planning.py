@@ -282,8 +282,11 @@ def _ask(
             finish(outcome)
 
 
-def cancel(board: Board, actor: Actor, task_id: str) -> None:
-    """Gives up on the plan that is being made, in any process. It sends no more requests, and its reply is not used."""
+def cancel(board: Board, actor: Actor, task_id: str) -> bool:
+    """Gives up on the plan that is being made, in any process. It sends no more requests, and its reply is not used.
+
+    False if none is being made.
+    """
     require_person(actor, "cancel planning")
     with changing(board, actor, task_id) as (store, task):
         if current := store.leases.find(task.id):
@@ -291,3 +294,4 @@ def cancel(board: Board, actor: Actor, task_id: str) -> None:
             store.planning.set_cancelled(task.id)
             store.events.add(task.id, "planning_cancelled", {"by": actor.name})
             hold_unplanned(store, task.id, actor.name)
+    return current is not None

@@ -23,8 +23,6 @@ from orchestrator.views.jobs import ShownJob, Waiting, recorded_jobs, shown_job
 from orchestrator.web.context import TheBoard, details_of, in_own_thread
 from prompts.overrides import HomeFileError
 
-# A request to a model cannot be called back, so these count as cancelled at once, and their threads end later.
-_ABANDONED = PLANNING | {JobKind.ASSESS}
 # For the routes that take `Prefer: respond-async`.
 ACCEPTED: dict[int | str, dict[str, Any]] = {202: {"model": ShownJob, "description": "Started, as a job"}}
 
@@ -140,18 +138,24 @@ class Jobs:
     def cancel(self, running: Running) -> None:
         if not running.can_cancel:
             raise Conflict("A push cannot be cancelled.")
-        if running.job.kind in PLANNING:
-            planning.cancel(running.board, PERSON, running.job.subject)
-        running.cancelled.set()
-        if running.job.kind in _ABANDONED:
-            self._end(running, replace(running.job, state=JobState.CANCELLED))
+        is_given_up = running.job.kind in PLANNING and planning.cancel(running.board, PERSON, running.job.subject)
+        self._interrupt(running, at_once=is_given_up or running.job.kind == JobKind.ASSESS)
 
     def cancel_planning(self, board: Board, task_id: str) -> None:
         """Whichever process makes the plan. A caller who waits for it is told by the plan's own outcome."""
-        planning.cancel(board, PERSON, task_id)
+        is_given_up = planning.cancel(board, PERSON, task_id)
         for running in self.running(board):
             if running.record and running.job.subject == task_id and running.job.kind in PLANNING:
-                self.cancel(running)
+                self._interrupt(running, at_once=is_given_up)
+
+    def _interrupt(self, running: Running, *, at_once: bool) -> None:
+        """A request to a model cannot be called back, so its job may end `at_once`, before its thread does.
+
+        Any other job ends as its work does, since the work may be done by now.
+        """
+        running.cancelled.set()
+        if at_once:
+            self._end(running, replace(running.job, state=JobState.CANCELLED))
 
     def _end(self, running: Running, job: Job) -> None:
         """Only the first call counts. A job whose end cannot be recorded reads as interrupted."""

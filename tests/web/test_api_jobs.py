@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from orchestrator.web.routes import planning
 from tests.support.git import sh
 from tests.support.replies import plan, task
 from tests.support.web import Api, running_api
@@ -66,14 +67,28 @@ def test_a_failure_outlasts_the_server_and_holds_until_the_card_moves_on(triago,
     assert ended(api)["is_outdated"]
 
 
-def test_a_cancelled_merge_leaves_the_base_as_it_is(triago, api, bench, repository, tmp_path):
-    task_id, before = bench.work("echo theirs > README"), sh(repository, "git rev-parse main")
-    triago("edit", task_id, "--check", f"until test -e {tmp_path}/go-on; do sleep 0.05; done")
-    job = start(api, f"/tasks/{task_id}/merge")
+def test_a_plan_that_was_applied_before_the_cancel_is_not_called_cancelled(triago, api, serve, monkeypatch):
+    go_on, answer = threading.Event(), planning._outcome_json
+    monkeypatch.setattr(planning, "_outcome_json", lambda outcome: go_on.wait(60) and answer(outcome))
+    serve(lambda _: json.dumps(plan(task("a"), task("b"))))
+    card = api.create(triage=True)
+    job = start(api, f"/tasks/{card}/decompose")
+    until(lambda: triago.status(card) == "todo")
+    api.post(f"/jobs/{job['id']}/cancel")
+    go_on.set()
+    assert ended(api)["state"] == "done"
+
+
+@pytest.mark.parametrize("verdict", ["true", "false"])
+def test_a_cancelled_merge_moves_no_base_and_pays_no_agent(triago, api, bench, repository, tmp_path, verdict):
+    task_id, before = bench.work("echo theirs > README", "--assignee", "default"), sh(repository, "git rev-parse main")
+    triago("edit", task_id, "--check", f"until test -e {tmp_path}/go-on; do sleep 0.05; done; {verdict}")
+    job = start(api, f"/tasks/{task_id}/merge", {"resolve": True})
     until(lambda: api.get("/jobs")[0]["status"].startswith("running until"))
     api.post(f"/jobs/{job['id']}/cancel")
     (tmp_path / "go-on").touch()
-    assert (ended(api)["state"], sh(repository, "git rev-parse main")) == ("cancelled", before)
+    assert (ended(api)["state"], triago.status(task_id)) == ("cancelled", "done")
+    assert sh(repository, "git rev-parse main") == before
 
 
 @pytest.mark.slow
