@@ -38,7 +38,8 @@ def sync(
     wanted = [poll for poll in wanted if poll.has_work(board)]
     if not (project and wanted):
         follow = Remedy("project", rest="--tracker github", purpose="In its repository, run")
-        raise Conflict(f"The board {board.slug} follows no tracker, and has no open pull request.", follow)
+        why = "has no open pull request" if project else "has no project whose pull requests it could follow"
+        raise Conflict(f"The board {board.slug} follows no tracker, and {why}.", follow)
     done = Synced()
     visit = Visit(board, project, actor, Hubs(board), done.news.append, progress, thorough, done.facts)
     for poll in wanted:

@@ -317,12 +317,12 @@ class _Section:
         )
 
     @cached_property
-    def _program(self) -> str:
+    def _board_flag(self) -> str:
         assumed = DEFAULT_BOARD if self.is_read_elsewhere else self.board.home.current_board
-        return "triago" if self.board.slug == assumed else f"triago --board {self.board.slug}"
+        return "" if self.board.slug == assumed else f"--board {self.board.slug} "
 
     def _command(self, verb: str, task_id: str, rest: str = "") -> str:
-        return f"{self._program} {verb} {shlex.quote(task_id)} {rest}".strip()
+        return f"triago {self._board_flag}{verb} {shlex.quote(task_id)} {rest}".strip()
 
 
 def summary_of(store: Store, task: Task) -> str:
