@@ -104,6 +104,16 @@ class FinishedWork:
             return " ".join([conflict_with(self.base.name, files), *map(str, self._built_on_undone_work())])
         return None
 
+    @property
+    def set_aside(self) -> str | None:
+        """Why a merge of several left it out. Unlike `fault`, this outlasts the merges of the others."""
+        store = self.results.store
+        if not (last := store.events.last_set_aside(self.task.id)) or last.commit != self.commit:
+            return None
+        if last.command and last.command not in commands_of(store, self.task):
+            return None
+        return None if last.built_on and last.built_on not in self.carried else f"it was set aside: {last.reason}"
+
     def notes(self) -> Iterator[str | Problem]:
         """Sentences about what a merge does beyond the diff."""
         base = self.base
@@ -178,6 +188,8 @@ class Unmerged:
     tasks: list[Task] = field(default_factory=list)
     # Why a merge would fail, for those of `tasks` of which that is known.
     faults: dict[str, str] = field(default_factory=dict)
+    # Why a merge of several left it out, for those of `tasks` that have no fault.
+    set_aside: dict[str, str] = field(default_factory=dict)
     # The commit that a merge would take, for those of `tasks` that have a base branch.
     commits: dict[str, str] = field(default_factory=dict)
     # For those of `tasks` that touch tests.
@@ -305,6 +317,8 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
                 yield f"It cannot be merged: {fault.splitlines()[0]}"
                 yield how_to_resolve(task.id).advice
             else:
+                if why := work.set_aside:
+                    yield why[0].upper() + why[1:]
                 yield Remedy("merge", (task.id,), f"--commit {commit[:12]}", f"To merge it into {name}").advice
         else:
             _check_is_whole(results, task, workspace, commit)
@@ -366,6 +380,8 @@ def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
             found.commits[task.id] = work.commit
             if fault := work.fault:
                 found.faults[task.id] = fault
+            elif why := work.set_aside:
+                found.set_aside[task.id] = why
         if proof := proof_of(results, task):
             found.proofs[task.id] = proof
         found.tasks.append(task)

@@ -37,6 +37,7 @@ from orchestrator.operations.landing import Merged, NotMerged, Progress
 from orchestrator.operations.permissions import require_no_agent
 from orchestrator.runs.checking import fails_on
 from orchestrator.runs.proving import prove
+from orchestrator.store.events import SetAside
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.merged import Results
@@ -95,10 +96,29 @@ def merge_each(
         order = earlier_first(store, finished.mergeable(board, store) if chosen is None else chosen)
     set_aside, is_interrupted = set[str](), False
 
+    tips: dict[str, str] = {}
+    # Those that were set aside for a fault of the work, and not of the base or the person's checkout.
+    on_record = set[str]()
+
+    def record(task_id: str, reason: str, **cause: str) -> None:
+        """The merges that follow move the base, and then nothing else would show that this one was refused."""
+        if ids is None or len(order) > 1:
+            on_record.add(task_id)
+            with board.write() as store:
+                store.events.add_once(task_id, "set_aside", asdict(SetAside(tips[task_id], reason, **cause)))
+
     def accept(work: FinishedWork) -> None:
-        _check_is_not_built_on(work, set_aside)
-        if ids is None:
-            _check_keeps_tests(work)
+        task, tips[work.task.id] = work.task, work.commit
+        # Its merge would bring that work too.
+        if set_aside and not work.landing and (below := [one for one in work.carried if one in set_aside]):
+            if below[0] in on_record:
+                record(task.id, f"it is built on {below[0]}, which was set aside too.", built_on=below[0])
+            other = titled(work.results.store.tasks.get(below[0]))
+            raise Conflict(task, " is not merged: it is built on ", other, ", which is set aside.", code="stacked")
+        if ids is None and (proof := work.proof) and proof.loses_a_base_test:
+            record(task.id, why := "it has removed, skipped or broken one of the base's tests.")
+            anyway = Remedy("merge", (task.id,), purpose="To merge it anyway")
+            raise Conflict(task, f" is not merged: {why}\n{proof.line}", anyway, code="loses_a_test")
 
     merge = partial(landing.merge, board, actor, squash=squash, resolve=resolve, skip_check=skip_check, accept=accept)
     for number, task_id in enumerate(order, 1):
@@ -114,25 +134,13 @@ def merge_each(
                 outcome, is_interrupted = Outcome(task_id, kind, merged), merged.is_interrupted
         except (Conflict, UnknownTask) as error:
             outcome = Outcome(task_id, "set_aside", problem=error.problem)
+            if isinstance(error, NotMerged) and not error.is_on_base_too:
+                record(task_id, error.fault.splitlines()[0], command=error.command or "")
         except KeyboardInterrupt:
             is_interrupted = True
         if outcome.outcome in ("set_aside", "handed_over"):
             set_aside.add(task_id)
         yield outcome
-
-
-def _check_is_not_built_on(work: FinishedWork, set_aside: set[str]) -> None:
-    """Its merge would bring that work too."""
-    if set_aside and not work.landing and (below := [one for one in work.carried if one in set_aside]):
-        other = titled(work.results.store.tasks.get(below[0]))
-        raise Conflict(work.task, " is not merged: it is built on ", other, ", which is set aside.", code="stacked")
-
-
-def _check_keeps_tests(work: FinishedWork) -> None:
-    if (proof := work.proof) and proof.loses_a_base_test:
-        why = f" is not merged: it has removed, skipped or broken one of the base's tests.\n{proof.line}"
-        anyway = Remedy("merge", (work.task.id,), purpose="To merge it anyway")
-        raise Conflict(work.task, why, anyway, code="loses_a_test")
 
 
 def land_queue(board: Board, dry_run: bool) -> Iterator[Turn]:

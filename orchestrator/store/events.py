@@ -20,7 +20,7 @@ _KEPT = ("created", "decomposed", "mended", "linked", "unlinked", "commented", "
 # Of these kinds, it keeps each task's last.
 _LAST_KEPT = (
     *("blocked", "gave_up", "unblocked", "status", "completed", "review_requested", "dependency_wait"),
-    *("assigned", "reprioritized", "edited", PHANTOM_CARDS, PHANTOM_REFERENCES),
+    *("assigned", "reprioritized", "edited", "set_aside", PHANTOM_CARDS, PHANTOM_REFERENCES),
 )
 _ANNOUNCEMENTS = {"done": ("completed",), "blocked": ("blocked", "gave_up"), "review": ("review_requested",)}
 
@@ -64,6 +64,17 @@ class ReviewRequest:
     implementer: str
 
 
+@frozen
+class SetAside:
+    """Why a merge of several results left out one version of a task's work."""
+
+    commit: str
+    reason: str
+    # The check or set-up that failed, or the id of the refused result that it is built on, if either was the cause.
+    command: str = ""
+    built_on: str = ""
+
+
 class Events(Statements):
     def add(self, task_id: str, kind: str, payload: dict[str, Any] | None = None, run_id: int | None = None) -> None:
         self._db.touched.add(task_id)
@@ -93,6 +104,10 @@ class Events(Statements):
         gave_up, comment = event.kind == "gave_up", self._latest(task_id, "commented")
         reason = event.text("error" if gave_up else "reason")
         return Block(reason, gave_up, event.created_at, event.run_id, event.id, bool(comment and comment.id > event.id))
+
+    def last_set_aside(self, task_id: str) -> SetAside | None:
+        event = self._latest(task_id, "set_aside")
+        return SetAside(*map(event.text, ("commit", "reason", "command", "built_on"))) if event else None
 
     def creation(self, task_id: str) -> Creation | None:
         event = self._latest(task_id, "created")

@@ -204,6 +204,9 @@ class _Section:
                 line = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
                 needs[task.id] = replace(line, proof=proof, kind="unmergeable")
                 continue
+            if why := unmerged.set_aside.get(task.id):
+                needs[task.id] = replace(self._line(task, why.rstrip("."), "diff"), proof=proof, kind="set_aside")
+                continue
             known = store.workspaces.of(task.id)
             verb = "merge" if known.separate_base_branch else "diff"
             listed = self._with_pull(task, pull) if pull else self._stacked(task)

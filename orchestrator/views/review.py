@@ -87,7 +87,7 @@ class Finished:
     summary: str
     since: int
     has_pull_request: bool
-    # Why a merge would fail, or why the task must run again.
+    # Why a merge would fail or has left it out, or why the task must run again.
     fault: str | None
     # How Needs you shows it.
     text: str
@@ -112,7 +112,9 @@ def queue(board: Board) -> Queue:
     with board.read() as store:
         found = finished.unmerged_work(board, store)
         ready = [
-            _finished(store, task, "unmergeable", found.faults.get(task.id), found.commits.get(task.id))
+            _finished(store, task, "set_aside", why, found.commits.get(task.id))
+            if (why := found.set_aside.get(task.id))
+            else _finished(store, task, "unmergeable", found.faults.get(task.id), found.commits.get(task.id))
             for task in found.tasks
         ]
         behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]

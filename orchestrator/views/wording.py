@@ -94,21 +94,22 @@ class Look:
     is_quoted: bool = False
 
 
-# The first four are for finished work. The others are by NeedKind.
+# The first five are for finished work. The others are by NeedKind.
 LOOKS = {
     "merge": Look(0, "Ready to merge", "", "Review", "GitMerge", "success"),
     "unmergeable": Look(1, "Cannot be merged as it is", "", "Review", "GitMerge"),
-    "not_landed": Look(2, "Merges and pushes that failed", "", "Review", "CircleAlert", "danger"),
-    "behind": Look(3, "To run again before a merge", "", "Look", "GitMerge"),
-    "proposal": Look(4, "Proposals", "Plan to approve", "Review", "Workflow", "accent"),
-    "question": Look(5, "Questions", "Has questions", "Answer", "CircleHelp", is_quoted=True),
-    "review": Look(6, "Reviews", "Awaits review", "Review", "Eye", "accent"),
-    "failure": Look(7, "Failures", "Failed", "Look", "CircleAlert", "danger", is_quoted=True),
-    "blocked": Look(8, "Blocked", "Needs input", "Answer", "CircleSlash", is_quoted=True),
-    "suggestion": Look(9, "To close, or keep", "Close it?", "Decide", "Pause"),
-    "held": Look(10, "Held for you", "Held for you", "Look", "Pause"),
-    "stuck": Look(11, "Cannot start", "Cannot start", "Look", "TriangleAlert", is_quoted=True),
-    "assignee": Look(12, "Unassigned", "Needs an assignee", "Assign", "UserRound"),
+    "set_aside": Look(2, "Set aside from a merge", "", "Review", "GitMerge"),
+    "not_landed": Look(3, "Merges and pushes that failed", "", "Review", "CircleAlert", "danger"),
+    "behind": Look(4, "To run again before a merge", "", "Look", "GitMerge"),
+    "proposal": Look(5, "Proposals", "Plan to approve", "Review", "Workflow", "accent"),
+    "question": Look(6, "Questions", "Has questions", "Answer", "CircleHelp", is_quoted=True),
+    "review": Look(7, "Reviews", "Awaits review", "Review", "Eye", "accent"),
+    "failure": Look(8, "Failures", "Failed", "Look", "CircleAlert", "danger", is_quoted=True),
+    "blocked": Look(9, "Blocked", "Needs input", "Answer", "CircleSlash", is_quoted=True),
+    "suggestion": Look(10, "To close, or keep", "Close it?", "Decide", "Pause"),
+    "held": Look(11, "Held for you", "Held for you", "Look", "Pause"),
+    "stuck": Look(12, "Cannot start", "Cannot start", "Look", "TriangleAlert", is_quoted=True),
+    "assignee": Look(13, "Unassigned", "Needs an assignee", "Assign", "UserRound"),
 }
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.board.board import Board
 from orchestrator.home import Home
+from orchestrator.views.review import queue
 from tests.support.git import KEEP_BOTH, added_on, commit_files, folder_of, sh, state_of
 from tests.support.replies import plan, task
 from tests.support.workers import COMPLETES, until
@@ -387,8 +388,24 @@ def test_merging_all_sets_aside_work_that_loses_a_test(triago, inside, bench):
     said = triago("merge", "--all", status=1)
     assert f"Set aside: {loses} {stacked}" in said.out and f"Merged {apart}" in said.out
     assert f"triago merge {loses}" in said.err and (inside / "tests/test_b.sh").exists()
+    assert [one["task_id"] for one in triago("status", "--json").json["needs_you"]] == [stacked]
     triago("merge", loses)
     assert not (inside / "tests/test_b.sh").exists()
+    assert [one["task_id"] for one in triago("status", "--json").json["ready_to_merge"]] == [stacked]
+
+
+def test_what_merging_all_set_aside_needs_a_person_after_the_base_has_moved(triago, inside, bench):
+    commit_files(inside, {"tests/test_a.sh": "true\n"})
+    triago("project", "--check", "! test -f a -a -f b")
+    _, fails, loses, _ = map(bench.work, ["touch a", "touch b", "rm tests/test_a.sh", "touch c"])
+    triago("merge", "--all", status=1)
+    status = triago("status", "--json").json
+    told = {one["task_id"]: one["detail"] for one in status["needs_you"]}
+    assert (set(told), status["ready_to_merge"]) == ({fails, loses}, [])
+    assert "test -f a" in told[fails] and "the base's tests" in told[loses]
+    assert {one.id: one.group for one in queue(Board.locate(Home.locate())).ready} == dict.fromkeys(told, "set_aside")
+    triago("project", "--check", "true")
+    assert [one["task_id"] for one in triago("status", "--json").json["ready_to_merge"]] == [fails]
 
 
 @pytest.mark.parametrize("script", ["true", "touch a"])
