@@ -249,7 +249,8 @@ FEATURES = [
         _twins,
         "list --search {word}",
         "GET /columns?q={word}",
-        page=Visit("q=qqqq", ("li.card", "{word}"), (("[type=search]", "fill", "{word}"),)),
+        ("list", {"search": "{word}"}),
+        Visit("q=qqqq", ("li.card", "{word}"), (("[type=search]", "fill", "{word}"),)),
         says="{id}",
     ),
     Feature(

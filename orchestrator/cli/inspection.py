@@ -35,6 +35,7 @@ def register(verbs: Verbs) -> None:
 
     show = verbs.add_for_task("show", _show, "show a task with its plan, comments and history")
     show.add_argument("--original", action="store_true", help="only the words it had before a model rewrote it")
+    show.add_argument("--full", action="store_true", help="on a terminal, do not shorten a long body or proposal")
 
     verbs.add_for_task("context", _context, "print the brief that a task's worker gets")
     verbs.add_for_task("runs", _runs, "list the attempts at a task")
@@ -122,7 +123,9 @@ def _show(args: argparse.Namespace) -> None:
             }
             shown = reader.result(shown) if reader else shown
         else:
-            shown = task_text(detail, why, worktree, coverage)
+            # Scripts and agents read every word.
+            is_whole = args.full or actor().is_agent or not sys.stdout.isatty()
+            shown = task_text(detail, why, worktree, coverage, is_whole=is_whole)
             if reader and (reader.finds_marks(shown) or any(one.role.is_marked for one in detail.comments)):
                 from orchestrator.runs.brief import worker_context
 

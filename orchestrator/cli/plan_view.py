@@ -97,7 +97,8 @@ def planned(detail: Detail, waits: Sequence[Wait]) -> str:
     return "\n\n".join(blocks)
 
 
-def proposal(stored: StoredPlan) -> str:
+def proposal(stored: StoredPlan, *, with_bodies: bool = True, notes_first: bool = False) -> str:
+    """Where a prompt for approval follows, the notes come last, since the end is what stays on the screen."""
     plan = plan_json(stored)
     tasks = {task["key"]: task for task in plan["tasks"]}
     titles = plan.get("fixed_titles", {}) | {key: task["title"] for key, task in tasks.items()}
@@ -120,14 +121,16 @@ def proposal(stored: StoredPlan) -> str:
         facts += [f"touches: {', '.join(paths)}"] if paths else []
         facts += [f"CANNOT BE TAKEN BACK: {task['risk'].replace('_', ' ')}"] if task.get("risk") else []
         head = f"{margin}  {one_line(task['title'])}  [{task['assignee'] or 'unassigned'}{epic}]"
-        return "\n".join([head, wrapped(task["body"], margin + _DETAILS), *(margin + _DETAILS + one for one in facts)])
+        body = [wrapped(task["body"], margin + _DETAILS)] if with_bodies else []
+        return "\n".join([head, *body, *(margin + _DETAILS + one for one in facts)])
 
     if len(tasks) == 1 and stored.verb != "replan":
         blocks.append(f"The card becomes\n{text_of(next(iter(tasks)), '')}")
     else:
         blocks += _in_stages(levels, text_of)
     remarks = [*(f"Question: {text}" for text in plan["questions"]), *(f"Note: {text}" for text in plan["notes"])]
-    return "\n\n".join(filter(None, [*blocks, "\n".join(remarks)]))
+    blocks.insert(1 if notes_first else len(blocks), "\n".join(remarks))
+    return "\n\n".join(filter(None, blocks))
 
 
 def next_steps(stored: StoredPlan) -> str:

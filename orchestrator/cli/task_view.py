@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _RECENT_EVENTS = 20
 _REASON_LINES = 12
+_LONG_LINES, _OPENING_LINES = 150, 15
 # Fields of events that `show` prints elsewhere: the root's text, a comment's, and a failed check's output.
 _RETOLD = ("part_of_request", "comment", "output", "output_read")
 
@@ -36,8 +37,14 @@ def worktree_if_any(board: Board, store: Store, task: Task) -> "WorktreeStatus |
 
 
 def task_text(
-    detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None", coverage: "Sequence[Coverage]"
+    detail: Detail,
+    why_not_running: str | None,
+    worktree: "WorktreeStatus | None",
+    coverage: "Sequence[Coverage]",
+    *,
+    is_whole: bool = True,
 ) -> str:
+    """Unless `is_whole`, a long text gives only its opening, and a long proposal only its outline."""
     task = detail.task
     done = sum(step.task.finished for step in detail.tree)
     recent = detail.events[-_RECENT_EVENTS:]
@@ -49,7 +56,7 @@ def task_text(
         f"Subtasks ({done} of {len(detail.tree)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
         "Requirements, as of now": _coverage_text(coverage),
         "Investigation": _investigation_text(detail),
-        "Proposal": detail.proposal and plan_view.proposal(detail.proposal),
+        "Proposal": detail.proposal and plan_view.proposal(detail.proposal, notes_first=True),
         "Likely cost": str(detail.similar_plans or ""),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
         "Comments": "\n".join(_comment_text(detail, comment) for comment in detail.comments),
@@ -57,6 +64,12 @@ def task_text(
         "What its agents used": _usage_table(detail),
         f"Events{of_all}": table([[moment(e.created_at), e.kind, payload_text(e.payload)] for e in recent]),
     }
+    for name in () if is_whole else ("Body", "Original words", "Proposal"):
+        if len(lines := (sections[name] or "").splitlines()) > _LONG_LINES:
+            short = "\n".join(lines[:_OPENING_LINES])
+            if name == "Proposal" and detail.proposal:
+                short = plan_view.proposal(detail.proposal, with_bodies=False, notes_first=True)
+            sections[name] = f"{short}\n\nFor all {len(lines):,} lines: triago show {task.id} --full"
     head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail, why_not_running, worktree)), '  ')}"
     return "\n\n".join([head, *(f"{name}\n{indent(text.rstrip(), '  ')}" for name, text in sections.items() if text)])
 

@@ -28,6 +28,7 @@ from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
+from orchestrator.mcp.abridging import abridged
 from orchestrator.operations import (
     assessing,
     comments,
@@ -95,13 +96,17 @@ class Tools:
             return chosen
         raise InvalidInput("Give task_id.")
 
-    def kanban_show(self, task_id: str | None = None) -> Json:
-        """Read a task, by default your own: its text, comments and runs, and in worker_context its brief."""
+    def kanban_show(self, task_id: str | None = None, full: bool = False) -> Json:
+        """Read a task, by default your own: its text, comments and runs, and in worker_context its brief.
+
+        The brief is always whole. Without `full`, a long result leaves out repeats, and `left_out` names them.
+        """
         with self.board.read() as store:
             detail = details.detail(store, self._id(task_id))
             worktree = worktree_status(self.board, store, detail.task)
             context = worker_context(self.board, store, detail.task.id, actor=self.actor)
-            return details.detail_json(detail) | {"worker_context": context, "worktree": worktree and asdict(worktree)}
+        shown = details.detail_json(detail) | {"worker_context": context, "worktree": worktree and asdict(worktree)}
+        return shown if full else abridged(shown)
 
     def kanban_list(
         self,
@@ -110,11 +115,15 @@ class Tools:
         tenant: str | None = None,
         include_archived: bool = False,
         limit: int = 50,
+        search: str = "",
     ) -> Json:
-        """List tasks in the order in which they would start, and the profiles that work can be given to."""
+        """List tasks in the order in which they would start, and the profiles that work can be given to.
+
+        `search` has words, "phrases" and #tags, all of which a task must have.
+        """
         check_number("limit", limit, 1)
         wanted = TaskFilter(
-            status, assignee and assignee.lower(), tenant, include_archived=include_archived, limit=limit + 1
+            status, assignee and assignee.lower(), tenant, (), include_archived, search, limit=limit + 1
         )
         with self.board.read() as store:
             found = store.tasks.matching(wanted)

@@ -185,7 +185,7 @@ class Mcp:
                 return await client.call_tool(f"kanban_{name}", arguments)
 
         result = asyncio.run(connected())
-        if result.is_error or not (answer := json.loads(result.content[0].text))["ok"]:
+        if result.is_error or not (answer := json.loads(result.content[0].text)).get("ok", True):
             raise Refused(result.content[0].text)
         return answer
 
