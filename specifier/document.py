@@ -88,6 +88,7 @@ def read_document(text: str) -> Document:
     asides: list[Requirement] = []
     # The lines that were passed over under each name.
     passed: dict[str, list[int]] = {}
+    kept_lines = set[int]()
     if front := _FRONT_MATTER.match(text):
         passed["Front matter"] = list(range(1, front[0].count("\n") + 2))
     for section, following in pairwise([*sections, _Section([])]):
@@ -116,7 +117,8 @@ def read_document(text: str) -> Document:
                 asides.append(one)
             else:
                 found.setdefault(one.quote, replace(one, sections=within))
-    passed_over = tuple(f"{name} ({_spans(numbers)})" for name, numbers in passed.items())
+                kept_lines.add(line.number)
+    passed_over = tuple(f"{name} ({_spans(numbers, kept_lines)})" for name, numbers in passed.items())
     outline = tuple(tuple((one.number, one.text) for one in section.headings) for section in sections[1:])
     return Document(tuple(found.values()), passed_over, tuple(ticked), tuple(asides), sections=outline)
 
@@ -125,13 +127,13 @@ def _gives_reason(key: str) -> bool:
     return name_of(key).partition(" ")[0] in ("why", "rationale")
 
 
-def _spans(numbers: list[int]) -> str:
+def _spans(numbers: list[int], kept: set[int]) -> str:
+    """A line may hold several sentences, of which one is a requirement."""
     lines = list(dict.fromkeys(numbers))
-    return (
-        ", ".join(f"L{one}" for one in lines)
-        if len(lines) <= _MOST_LINES_NAMED
-        else (f"{len(lines)} lines from L{lines[0]} to L{lines[-1]}")
-    )
+    if len(lines) <= _MOST_LINES_NAMED:
+        return ", ".join(f"part of L{one}" if one in kept else f"L{one}" for one in lines)
+    in_part = "" if kept.isdisjoint(lines) else ", some only in part"
+    return f"{len(lines)} lines from L{lines[0]} to L{lines[-1]}{in_part}"
 
 
 def _blocks(text: str) -> list[Line]:

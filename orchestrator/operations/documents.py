@@ -12,10 +12,11 @@ from orchestrator.board.create import check
 from orchestrator.board.editing import comment
 from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.board.situation import Situation
-from orchestrator.board.waits import why_not_running
+from orchestrator.board.waits import first_wait
 from orchestrator.domain.problem import Conflict, Remedy, UsageError
 from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Actor, Task
+from orchestrator.domain.wait import WaitKind
 from orchestrator.operations import tasks
 from orchestrator.operations.permissions import changing, require_own_name
 from orchestrator.operations.planning import Outcome, PlanRequest, Verb, check_idea
@@ -57,7 +58,7 @@ class Submitted(tasks.Changed):
     verb: Verb | None = "decompose"
     # For a document that the board has had before: what has changed, and what that affects.
     news: str = ""
-    # Whether the plan is for a change. That always waits for approval.
+    # Whether the plan is for a change, or for an earlier card. That always waits for approval.
     is_change: bool = False
 
     def request(self, asked: PlanRequest) -> PlanRequest:
@@ -142,7 +143,10 @@ def submit(
         store.editions.note_moved(old, edition.name, edition.source)
         edition = replace(edition, name=edition.name or old.name, source=edition.source or old.source)
         if old.text.strip() == edition.text.strip() and not words:
-            return _unchanged(board, store, card, edition)
+            same = _unchanged(board, store, card, edition)
+            if same.verb == "decompose":
+                _keep_for_caller(store, actor, card, grace=grace, reserve=reserve)
+            return replace(same, warnings=_unused_options(new, card)) if same.verb else same
         change = compare(old.text, edition.text)
         if editions.verb_for(store, card) and (old.built_on is None or change.asks_for_work or words):
             taken = _edit_card(board, store, actor, card, old, edition, words)
@@ -174,9 +178,13 @@ def _unchanged(board: Board, store: Store, card: Task, edition: Edition) -> Subm
         news = f"{card.id} has this edition already, but its change has no plan yet."
         return Submitted(card, verb=verb, news=news, is_change=True)
     if verb == "decompose" and not store.plans.proposal(card.id):
-        # It is named and not resumed, since that card may have other settings.
-        why = why_not_running(Situation(board, store), card) or ""
-        raise Conflict(f"{name} is in triage already, as ", card, ": ", why, "\nNothing was planned.", FROM_SCRATCH)
+        # Asking again would pay for the same questions, or for a plan that is on its way.
+        if wait := first_wait(Situation(board, store), card, {WaitKind.QUESTIONS, WaitKind.BEING_PLANNED}):
+            why = (f"{name} is in triage already, as ", card, ": ", wait.problem, "\nNothing was planned.")
+            raise Conflict(*why, FROM_SCRATCH)
+        # The plan waits for approval, since that card may have other settings than were given now.
+        news = f"{card.id} has this document already, and no plan yet."
+        return Submitted(card, verb=verb, news=news, is_change=True)
     lines = [f"{name} has not changed since {card.id} was planned from it, so nothing was planned."]
     if store.plans.proposal(card.id):
         lines.append(f"Its proposal waits for you. {Remedy('show', (card.id,), purpose='To read it').advice}")

@@ -348,7 +348,8 @@ class Planner:
             raise
 
     def _note_failure(self, store: Store, task_id: str, problem: Problem) -> None:
-        note = f"Could not {self.verb}: {problem}"
+        action = "revise the plan" if self.feedback and self.verb != "replan" else self.verb
+        note = f"Could not {action}: {problem}"
         with suppress(UnknownTask), store.transaction():
             note_failure(store, task_id, self.verb, problem, self.author, by_hand=not self.asker.is_automatic)
             if note not in [comment.body for comment in store.comments.of(task_id)[-1:]]:

@@ -204,6 +204,11 @@ def test_a_heading_that_means_not_now(heading):
     assert ([one.text for one in document.requirements], document.passed_over) == (["Export"], (f"{heading} (L6)",))
 
 
+def test_a_line_of_background_that_holds_a_requirement_is_passed_over_only_in_part():
+    document = read_document("# Clinic\n\n## Background\n\nClinics use paper today. Data must stay in the EU.\n")
+    assert ([one.id for one in document.requirements], document.passed_over) == (["L5.2"], ("Background (part of L5)",))
+
+
 def test_a_dated_foot_is_passed_over():
     document = read_document("# Recipes\n## Needs\n- Export\n\n---\n**Stand**: 2026-03-14\n**Von**: Anne")
     assert [one.text for one in document.requirements] == ["Export"]
@@ -355,11 +360,13 @@ def test_a_document_that_is_half_planned_is_named_and_not_paid_for_again(triago,
     root = triago("plan", prd, "--body", "Keep it small", "--json", status=1).json["task_id"]
     model.requests.clear()
     resume = f"triago decompose {root}"
-    assert all(resume in triago(*words, status=1).err for words in (["plan", prd], ["approve", root]))
+    assert resume in triago("approve", root, status=1).err
     assert [one["command"] for one in triago("status", "--json").json["needs_you"]] == [resume]
     triago.sql("DELETE FROM task_events WHERE kind = 'decompose_failed'")
     assert resume in triago("status").out, "Ctrl-C leaves no failure"
-    assert (model.requests, len(triago("list", "--json").json)) == ([], 1)
+    model.says(plan(task("login"), task("logout")))
+    assert triago("plan", prd, "--json").json["task_id"] == root
+    assert (len(model.requests), len(triago("list", "--json").json)) == (1, 1)
 
 
 def test_a_proposal_is_kept_for_a_changed_document_with_its_gaps_renewed(triago, model, prd):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 
 import pytest
 
@@ -345,3 +346,36 @@ def test_a_merge_gives_the_warnings_of_the_work_that_it_brings(triago, give, cre
 
 def test_ready_to_merge_says_what_became_of_a_requested_change(triago, amended):
     assert "Left a TODO" in " ".join(triago("status").out.partition("Finished")[0].split())
+
+
+def test_a_document_whose_questions_are_answered_is_planned_on_its_card(triago, model, give):
+    give(PRD, plan() | {"questions": ["Which cooks?"]}, status=1)
+    (card,) = triago("list", "--json").json
+    assert "Nothing was planned" in give(PRD, status=1)
+    triago("comment", card["id"], "Use your judgement")
+    again = give(PRD, FIRST)
+    assert (again["task_id"], len(again["proposal"]["tasks"])) == (card["id"], 2)
+    assert "Use your judgement" in model.last_turn
+
+    model.says(error(400, "No"))
+    triago("revise", card["id"], "Make it smaller", status=1)
+    assert triago.show(card["id"])["comments"][-1]["body"].startswith("Could not revise the plan: ")
+
+
+def test_a_long_document_is_shown_once(triago, give, monkeypatch):
+    needs = [f"Cooks must see dish {number} {'with all of its steps ' * 4}today" for number in range(160)]
+    tasks = [task(f"t{at}", covers=[f"L{line + 5}" for line in range(at, at + 53)]) for at in (0, 53, 106)]
+    text = "# Dishes PRD\n\n## Requirements\n\n" + "".join(f"- {one}\n" for one in needs)
+    root, agent = give(text, plan(*tasks), flags=["--preview"])["task_id"], Mcp()
+    short, whole = agent.call("show", task_id=root), agent.call("show", task_id=root, full=True)
+    assert (short["worker_context"], set(short)) == (whole["worker_context"], {*whole, "left_out"})
+    assert [json.dumps(one).count(needs[30]) for one in (short, whole)] == [1, 4]
+    assert [one["status"] for one in short["proposal"]["requirements"]] == ["gap"]
+    triago.card()
+    assert [one["id"] for one in agent.call("list", search="dishes")["tasks"]] == [root]
+
+    assert "dish 30 " in triago("show", root).out
+    monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: True)
+    outline = triago("show", root).out
+    assert "dish 30 " not in outline and outline.index("dish 159 ") < outline.index("Do t0")
+    assert "dish 30 " in triago("show", root, "--full").out
