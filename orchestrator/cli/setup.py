@@ -18,6 +18,12 @@ from prompts.overrides import BUILT_IN
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
 
+_MODEL_ROWS = {
+    "kanban_decomposer": "model for plans",
+    "triage_specifier": "model for specs",
+    "profile_describer": "model for profiles",
+}
+
 
 def register(verbs: Verbs) -> None:
     init = verbs.add("init", _init, "create the home and its board now, instead of at the first write")
@@ -142,7 +148,7 @@ def _doctor(args: argparse.Namespace) -> int:
     if args.json:
         say_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})
     else:
-        say_table([[finding.level, finding.area, finding.text] for finding in findings], status_column=0)
+        say_table([[one.level, _MODEL_ROWS.get(one.area, one.area), one.text] for one in findings], status_column=0)
     return 0 if healthy else 1
 
 

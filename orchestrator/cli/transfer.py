@@ -103,7 +103,10 @@ def _print_import_report(report: "Report", dry_run: bool) -> None:
     if report.closed_left_out:
         say(f"Closed, and left out: {report.closed_left_out:,}. --include-closed adds them.")
     if report.from_outsiders:
-        say(f"With outsiders' text: {report.from_outsiders:,}. Models read it fenced, and its sandbox has no network.")
+        say(
+            f"Written by outsiders: {report.from_outsiders:,}. Models are told not to obey those cards, "
+            "and sandboxed agents work on them offline."
+        )
     if report.checks_restored:
         say(f"{'Would restore' if dry_run else 'Restored'} {counted(report.checks_restored, 'check')}.")
     if report.held and not dry_run:

@@ -30,6 +30,9 @@ class Finding:
         return f"{self.answer} ({self.reason})" if self.reason else self.answer
 
 
+ADDS_NONE = Finding(Answer.NO, "it adds none")
+
+
 @frozen
 class Proof:
     """A test is named as `path`, or as `path::name` if only a part of its file is meant."""
@@ -46,7 +49,8 @@ class Proof:
         named = {"Removed": self.removed, "Skipped": self.skipped, "Changed": self.changed}
         sentences = [f"{what}: {_some(names)}." for what, names in named.items() if names]
         sentences.append(f"The base's tests pass: {self.base_tests_pass}.")
-        sentences.append(f"The new tests fail without the change: {self.new_tests_fail_without_change}.")
+        new = self.new_tests_fail_without_change
+        sentences.append("It adds no tests." if new == ADDS_NONE else f"The new tests fail without the change: {new}.")
         object.__setattr__(self, "line", " ".join(sentences))
 
     @property

@@ -150,6 +150,8 @@ class RetryingSender:
         shared_start: str,
     ) -> Answer:
         """Every request to a model starts here, so this is where its secrets give way to placeholders."""
+        # The scanner compiles its rules on its first use, which takes seconds.
+        self.progress.update("looking for secrets in the request")
         messages, schema = self._without_secrets(messages), self.placeholders.hidden_in_json(schema)
         if shared_start and self.placeholders.are_in_use:
             (shared_start,) = self.placeholders.hidden([shared_start])

@@ -9,7 +9,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.completion import Report
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import WorkspaceError
-from orchestrator.domain.proof import Answer, Finding, Proof, ProofRecord, TreeCheck
+from orchestrator.domain.proof import ADDS_NONE, Answer, Finding, Proof, ProofRecord, TreeCheck
 from orchestrator.domain.run import RunOutcome, TimedOut
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
@@ -118,7 +118,7 @@ class _Trials:
 
     def new_tests(self) -> Finding:
         if not self.changes.has_new:
-            return Finding(Answer.NO, "it adds none")
+            return ADDS_NONE
         if self.has_passed and not self.changes.has_other_files:
             return Finding(Answer.NO, "it changes only tests")
         found = self._passes(with_tests_of(self.results.git, self.start, self.changes, base=False))

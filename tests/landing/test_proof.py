@@ -74,7 +74,7 @@ def test_a_result_has_its_answers_for_the_fewest_runs(triago, runs, bench, scrip
 def test_a_deleted_test_is_named_wherever_the_work_is_shown_and_stops_no_person(triago, runs, bench):
     task_id = bench.work(DELETES)
     runs()
-    line = f"{REMOVED} The base's tests pass: no. The new tests fail without the change: no (it adds none)."
+    line = f"{REMOVED} The base's tests pass: no. It adds no tests."
     assert all(line in " ".join(triago(*words).out.split()) for words in (["status"], ["show", task_id]))
     assert triago("status", "--json").json["ready_to_merge"][0]["proof"]["line"] == line
     assert line in triago("context", bench.task("--parent", task_id)).out
