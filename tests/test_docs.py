@@ -70,16 +70,19 @@ class Newcomer:
 
     def __init__(self, folder):
         command = Path(os.environ.get("TRIAGO_UNDER_TEST") or sys.executable)
-        self.folder, self.card = folder, ""
-        self.earlier = f"export HOME='{folder}' PATH='{command.parent}':$PATH BROWSER=true\n"
+        self.folder, self.card, self.commit = folder, "", ""
+        self.earlier = f"export HOME='{folder}' PATH='{command.parent}':$PATH BROWSER=true COLUMNS=80\n"
 
     def types(self, commands):
         if commands.strip() in ("triago daemon", "triago serve"):
             return self.runs_the_daemon(commands.strip().replace("serve", "serve --port 0"))
-        printed = sh(self.folder, self.earlier + re.sub(r"\bID\b", self.card, commands))
+        typed = re.sub(r"\bID\b", self.card, commands).replace("COMMIT", self.commit)
+        printed = sh(self.folder, f"{self.earlier}exec 2>&1\n{typed}")
         self.earlier += "".join(re.findall(r"^(?:cd|export) .*\n", commands, re.MULTILINE))
         if commands.startswith(("triago create", "triago plan")):
             self.card = re.search(r"t_\w+", printed)[0]
+        if commands.startswith("triago diff"):
+            self.commit = printed.split()[-1]
         return printed
 
     def runs_the_daemon(self, command):
