@@ -15,6 +15,9 @@ class WorktreeState(StrEnum):
     REMOVED = "removed"
 
 
+FROM_PROJECT = "project"
+
+
 @frozen(slots=True)
 class Workspace:
     """What Triago knows of a task's folder. `path` is set only if the folder belongs to this task alone."""
@@ -44,6 +47,8 @@ class Workspace:
     edited_by: str | None = None
     # The last commit that others pushed to the task's branch on the remote. The task's own branch must hold it.
     pushed_to_merge: str | None = None
+    # FROM_PROJECT if nobody chose `base_branch` for this card. It then follows the project's until its work begins.
+    base_from: str | None = None
 
     @property
     def separate_base_branch(self) -> str | None:
@@ -58,6 +63,7 @@ class Workspace:
     def inherited(self, task_id: str, branch: str | None) -> "Workspace":
         """The workspace for a subtask: the same repository and base, with a branch and a folder of its own."""
         shared = Workspace(task_id, None, self.repository, base_branch=self.base_branch, base_commit=self.base_commit)
+        shared = replace(shared, base_from=self.base_from)
         own = replace(shared, branch=branch, state=WorktreeState.PLANNED, base_to_merge=self.base_to_merge)
         return own if self.state else shared
 

@@ -13,22 +13,23 @@ from orchestrator import limits
 from orchestrator.board import polls
 from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
-from orchestrator.domain.landing import Land, Project
-from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError
+from orchestrator.domain.landing import FROM_PROJECT, Land, Project
+from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError, titled
 from orchestrator.domain.records import frozen
 from orchestrator.domain.run import CheckResult
-from orchestrator.domain.task import Actor
+from orchestrator.domain.task import Actor, Task
 from orchestrator.home import DEFAULT_BOARD, Home, repository_here
 from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_no_agent
 from orchestrator.operations.settings import create_board
 from orchestrator.store import backend_of
 from orchestrator.store.sources import Following
-from orchestrator.workspaces import locating
-from orchestrator.workspaces.git import check_version, listed, printable
+from orchestrator.workspaces import locating, project_base
+from orchestrator.workspaces.git import Git, check_version, listed, printable
 from profiles.yaml_file import replace_text
 
 _SLUG_CHARACTERS = 50
+_MOST_NAMED = 10
 _LOGIN = re.compile(r"[\w-]{1,100}(\[bot\])?", re.ASCII)
 
 
@@ -166,10 +167,13 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
 
         # This also shows at once that gh is missing or signed out.
         following = Following(project.tracked, tracker_of(Hubs(saved.board), project.tracked).newest_number())
+    staying = []
     if project != old:
         create_board(home, actor, slug, workdir=repository)
         with saved.board.write() as store, store.transaction():
             store.project.put(project)
+            if project.base != (old and old.base):
+                staying = project_base.follow(store, project)
             if following:
                 store.sources.follow(following)
             if project.land != (old.land if old else Land.MANUAL):
@@ -181,12 +185,36 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
                 stop_waiting_for_base(store, task_id)
                 store.workspaces.update(task_id, red_base=None)
         polls.forget(saved.board)
+    if staying:
+        saved.warnings += _left_on_other_bases(saved.board, checkout.git, staying)
     if project.land not in (Land.MANUAL, old and old.land):
         saved.warnings += _limits_of_landing(saved)
     if home.project_boards().get(repository) != slug:
         saved.warnings += _left_on_current_board(home, slug)
         _register(saved.board, repository)
     return saved
+
+
+def _left_on_other_bases(board: Board, git: Git, staying: list[Task]) -> list[str]:
+    """Names the cards that have something to merge, or will have."""
+    from orchestrator.landing.finished import unmerged_work
+
+    names: dict[tuple[str, bool], list[str]] = {}
+    with board.read() as store:
+        unmerged = unmerged_work(board, store)
+        for task in staying:
+            if not task.closed or task in unmerged.tasks or task in unmerged.behind:
+                known = store.workspaces.of(task.id)
+                key = str(known.base_branch), known.base_from == FROM_PROJECT
+                names.setdefault(key, []).append(titled(task).sentence)
+    warnings = []
+    for (base, has_begun), cards in names.items():
+        why = "their work has begun" if has_begun else "it was chosen for them"
+        gone = (
+            "" if git.tip_of(base) else f" There is no branch {base} now. Make it again, or merge their work with git."
+        )
+        warnings.append(f"These cards keep the base {base}, since {why}: {listed(cards, _MOST_NAMED)}.{gone}")
+    return warnings
 
 
 def _limits_of_landing(saved: Saved) -> list[str]:

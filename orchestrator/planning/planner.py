@@ -326,7 +326,7 @@ class Planner:
             waits_because = None if plan.questions else self.asker.reason_to_wait(store, subject.task.id, plan) or own
             if waits_because:
                 unchanged(store, subject.task.id, self.verb, subject.basis)
-            if base and plan.tasks:
+            if base and plan.tasks and base.base_branch == store.workspaces.of(subject.task.id).base_branch:
                 # The work starts from the commit that the model was shown.
                 store.workspaces.update(subject.task.id, base_commit=base.base_commit)
             label = self.connection.endpoint.label

@@ -90,6 +90,11 @@ class Workspaces(Statements):
         where = "branch = ? AND repository = ? AND task_id <> ?"
         return self._select(where, workspace.branch, workspace.repository, workspace.task_id)
 
+    def on_other_base(self, project: Project) -> list[Workspace]:
+        """Those in its repository that would be merged into another branch than its base."""
+        where = "repository = ? AND base_branch <> ? AND base_branch <> branch"
+        return self._select(where, project.repository, project.base)
+
     def _select(self, where: str, *values: object) -> list[Workspace]:
         found = self._db.records(Workspace, f"triago_workspaces WHERE {where}", *values)
         # A board on one host ignores the host names that came in with an export from several.

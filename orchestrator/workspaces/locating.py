@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.board.board import Board, board_details, folder_name
 from orchestrator.board.create import NewTask, branch_for, default_branch, is_named_for, parse_workspace, with_worktree
 from orchestrator.board.editing import note
-from orchestrator.domain.landing import Project, Workspace, WorktreeState
+from orchestrator.domain.landing import FROM_PROJECT, Project, Workspace, WorktreeState
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, WorkspaceError
 from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
@@ -260,6 +260,7 @@ def _resolve(
         state=WorktreeState.PLANNED,
         base_branch=base_branch,
         base_commit=base_commit,
+        base_from=FROM_PROJECT if project and base_branch != branch else None,
     )
 
 
@@ -318,7 +319,7 @@ def _resolve_late(board: Board, store: Store, task: Task, known: Workspace) -> W
     if begun_at := _base_of_begun_subtasks(store, task, repository_of(board, found).git):
         found = replace(found, base_branch=None, base_commit=begun_at)
     elif known.base_branch and found.repository == known.repository and found.base_branch != task.branch_name:
-        found = replace(found, base_branch=known.base_branch, base_commit=None)
+        found = replace(found, base_branch=known.base_branch, base_commit=None, base_from=None)
     branch = task.branch_name or branch_for(store, task.id, task.title, found)
     return replace(found, task_id=task.id, branch=branch, host=known.host)
 
@@ -353,8 +354,11 @@ def _base_of_root(board: Board, store: Store, task: Task, workspace: Workspace) 
 def _base_now(board: Board, workspace: Workspace) -> Base:
     repository = repository_of(board, workspace)
     if (base := Base.of(repository, str(workspace.base_branch))) is None:
+        gone = f"its base branch {workspace.base_branch} is not in {repository.git_dir}. Make that branch again"
+        if workspace.base_from == FROM_PROJECT:
+            raise WorkspaceError(gone, Remedy("project", rest="--base BRANCH", purpose="Or choose another"))
         raise WorkspaceError(
-            f"its base branch {workspace.base_branch} is not in {repository.git_dir}. Make that branch again"
+            gone, Remedy("edit", (workspace.task_id,), "--workspace worktree", "Or give it a new base")
         )
     # A card that works on an existing branch goes on from where that branch is.
     return base if workspace.separate_base_branch else Base(base.name, base.local)

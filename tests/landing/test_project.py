@@ -250,3 +250,20 @@ def test_an_agent_plans_takes_a_task_and_does_it(triago, project, serve):
 def test_a_repositorys_own_prompts_module_is_not_taken_for_triagos(triago, inside):
     process = triago.start("status", env=os.environ | {"PYTHONPATH": "."})
     assert (process.communicate()[1], process.returncode) == ("", 0)
+
+
+def test_cards_with_no_work_follow_the_projects_base(triago, project, bench, model):
+    fresh, chosen = triago.create("Fresh"), bench.task(title="Chosen")
+    waiting, begun = planned(triago, model), planned(triago, model)
+    done, merged = (bench.work(f"touch {name}", task_id=triago.create(name)) for name in ("done", "merged"))
+    bench.work("touch part", task_id=begun[1])
+    triago("merge", merged)
+    sh(project, "git branch -m main trunk")
+    said = triago("project", "--base", "trunk").err
+    everyone = [fresh, chosen, *waiting, *begun, done]
+    assert [one for one in everyone if worktree_of(triago, one)["base_branch"] == "trunk"] == [fresh, *waiting]
+    assert [one for one in [*everyone, merged] if one in said] == [chosen, begun[0], done]
+    assert "There is no branch main now" in said
+    triago("edit", chosen, "--workspace", "worktree")
+    for one in (fresh, chosen):
+        assert "into trunk" in triago("merge", bench.work(f"touch {one}", task_id=one)).out
