@@ -1,9 +1,10 @@
 """Which checks stand between a task and `done`, and the record of what they gave."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.domain.run import CheckResult
+from orchestrator.domain.run import CheckResult, CheckStanding
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
@@ -27,11 +28,11 @@ def projects_check(store: Store, task: Task) -> str:
     return project.check if project else ""
 
 
-def record(store: Store, task: Task, result: CheckResult, tree: str | None) -> None:
-    """`tree` is git's id of the files that were checked."""
+def record(store: Store, task: Task, result: CheckResult, tree: str | None, version: str | None = None) -> None:
+    """`tree` is git's id of the files that were checked. For a merge, `version` is that of the work's own files."""
     result = result if result.problem else replace(result, output=result.output[-_PASSED_CHARACTERS:])
     with store.transaction():
-        store.checks.add_result(task, result, tree)
+        store.checks.add_result(task, result, tree, version)
         store.events.add(task.id, "check_ran", asdict(result) | {"tree": tree}, task.current_run_id)
 
 
@@ -43,10 +44,38 @@ def record_passage(store: Store, task: Task, by: str, *, skipped: bool, has_run:
     store.events.add(task.id, kind, {"by": by}, task.current_run_id)
 
 
-def results_of(store: Store, task: Task) -> list[CheckResult]:
-    """The last result of each of the task's checks. The failure of one that has been replaced no longer counts."""
-    last = {result.command: result for result in store.checks.results(task.id)}
-    return [one for one in last.values() if not one.problem or one.command in commands_of(store, task)]
+def standings(store: Store, task: Task, tree: str | None) -> list[CheckStanding]:
+    """Each of the task's checks, for the version of its work that has these files. None is for work with no branch.
+
+    What a replaced check gave is told until all the present ones have run.
+    """
+    ever = {one.command: one for one in store.checks.results(task.id)}
+    here = {one.command: one for one in store.checks.on_version(task.id, tree)} if tree else ever
+    shared = projects_check(store, task)
+    if tree and shared and shared not in here and (result := result_for(store, task, shared, tree)):
+        here[shared] = result
+    commands, due = commands_of(store, task), checks_of(store, task)
+    present = []
+    for command in dict.fromkeys(commands):
+        if result := here.get(command):
+            present.append(CheckStanding(command, result.problem, result.output))
+        elif command in due:
+            earlier = "" if command not in ever else "failed" if ever[command].problem else "passed"
+            present.append(CheckStanding(command, has_run=False, earlier=earlier))
+    if due and all(command in here for command in due):
+        return present
+    replaced = (one for one in here.values() if one.command not in commands)
+    return [*(CheckStanding(one.command, one.problem, one.output, is_replaced=True) for one in replaced), *present]
+
+
+def doubt_in(found: Sequence[CheckStanding]) -> str | None:
+    """A clause for a list of finished work, if this version has not passed all its checks."""
+    if failed := next((one for one in found if one.problem and not one.is_replaced), None):
+        return f"its check {failed.problem}"
+    has_run = all(one.has_run for one in found)
+    if any(one.problem for one in found):
+        return "it failed an earlier check" + ("" if has_run else ", and the present one has not run")
+    return None if has_run else "its check has not run on this version"
 
 
 def failure_in_run(store: Store, task: Task) -> CheckResult | None:

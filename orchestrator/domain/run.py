@@ -1,5 +1,6 @@
 """A run of a task, the process that works on it, and the runner that hosts it."""
 
+from dataclasses import field
 from enum import StrEnum
 from typing import Any
 
@@ -239,6 +240,31 @@ class CheckResult:
 
     def __str__(self) -> str:
         return f"`{self.command}` {self.problem or 'passed'}"
+
+
+@frozen
+class CheckStanding:
+    """What is known of one command on one version of a task's work."""
+
+    command: str
+    # How it failed on this version. Empty if it passed, or has not run.
+    problem: str = ""
+    output: str = ""
+    has_run: bool = True
+    # If it has not run: "passed" or "failed", as it last did on another version. Empty if it never ran.
+    earlier: str = ""
+    # Whether the task no longer has this check.
+    is_replaced: bool = False
+    # The words that follow the command, wherever it is shown.
+    outcome: str = field(init=False, default="")
+
+    def __post_init__(self) -> None:
+        outcome = (self.problem or "passed") if self.has_run else "has not run on this version"
+        outcome += f" (it {self.earlier} on an earlier one)" if self.earlier else ""
+        object.__setattr__(self, "outcome", outcome + " (an earlier check, since replaced)" * self.is_replaced)
+
+    def __str__(self) -> str:
+        return f"`{self.command}` {self.outcome}"
 
 
 class TimedOut(CheckResult):

@@ -7,14 +7,16 @@ from functools import cached_property
 
 from orchestrator.board.amending import change_notes
 from orchestrator.board.board import Board
-from orchestrator.board.checks import commands_of
+from orchestrator.board.checks import commands_of, doubt_in
 from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
 from orchestrator.domain.landing import Landing, LandingState, Workspace
 from orchestrator.domain.problem import Conflict, Piece, Problem, Remedy, WorkspaceError, titled
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.records import frozen
+from orchestrator.domain.run import CheckStanding
 from orchestrator.domain.task import Status, Task
+from orchestrator.landing.checked import checks_on
 from orchestrator.landing.proof import proof_of
 from orchestrator.planning.documents import gap_count, gaps_of
 from orchestrator.store.store import Store
@@ -56,6 +58,10 @@ class FinishedWork:
     def proof(self) -> Proof | None:
         """None if it touches no test."""
         return proof_of(self.results, self.task, is_merged=bool(self.landing))
+
+    @cached_property
+    def checks(self) -> list[CheckStanding]:
+        return checks_on(self.results, self.task, self.commit)
 
     @cached_property
     def carried(self) -> list[str]:
@@ -192,6 +198,8 @@ class Unmerged:
     set_aside: dict[str, str] = field(default_factory=dict)
     # The commit that a merge would take, for those of `tasks` that have a base branch.
     commits: dict[str, str] = field(default_factory=dict)
+    # For those of `tasks` whose present version has not passed all its checks.
+    doubts: dict[str, str] = field(default_factory=dict)
     # For those of `tasks` that touch tests.
     proofs: dict[str, Proof] = field(default_factory=dict)
     # The finished tasks that must run again first, each with what is wrong with its branch.
@@ -313,6 +321,8 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
         elif results.base(workspace):
             work = finished_work(results.board, results.store, task, results)
             yield from map(str, work.notes())
+            if doubt_in(work.checks):
+                yield from (f"{one}." for one in work.checks if one.problem or not one.has_run)
             if fault := work.fault:
                 yield f"It cannot be merged: {fault.splitlines()[0]}"
                 yield how_to_resolve(task.id).advice
@@ -378,6 +388,8 @@ def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
         else:
             work = finished_work(results.board, store, task, results)
             found.commits[task.id] = work.commit
+            if doubt := doubt_in(work.checks):
+                found.doubts[task.id] = doubt
             if fault := work.fault:
                 found.faults[task.id] = fault
             elif why := work.set_aside:

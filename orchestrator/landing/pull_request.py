@@ -9,8 +9,9 @@ from pathlib import PurePosixPath
 from orchestrator.board import checks, details, reviews
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.board.outsiders import title_for_git
-from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Revision, Task
+from orchestrator.landing.checked import checks_on_parts
+from orchestrator.landing.finished import FinishedWork
 from orchestrator.llm.ledger import spending
 from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
@@ -94,14 +95,14 @@ def merge_request_options(title: str, body: str, base: str, *, draft: bool) -> l
     return [f"merge_request.{one}".replace("\0", "") for one in options]
 
 
-def description(
-    store: Store, task: Task, mask: Callable[[str], str], proof: Proof | None = None, room: int = _ROOM
-) -> str:
+def description(work: FinishedWork, mask: Callable[[str], str], room: int = _ROOM) -> str:
     """Markdown. What people and models wrote is in code blocks, so that it mentions nobody. It closes no issue."""
+    store, task, proof = work.results.store, work.task, work.proof
     parts = store.parts.descendants(task.id)
     family, originals = [*parts, task], details.originals(store, task)
     request = str(originals[0] if originals else Revision(task.title, task.body))
-    ran = [f"{one.title}: {result}" for one in family for result in checks.results_of(store, one)]
+    ran = [f"{task.title}: {one}" for one in work.checks]
+    ran += [f"{part.title}, by itself: {one}" for part, one in checks_on_parts(work.results, parts)]
     ran += [f"{one.title}: a person skipped its check" for one in family if checks.was_skipped(store, one)]
     rest = {
         "Result": (store.runs.latest_summary(task.id) or task.result or "", room // 12),

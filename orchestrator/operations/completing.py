@@ -229,7 +229,7 @@ def _collect(
 
 def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report, commit: str | None) -> bool:
     """Returns whether any check had to run. One that fails raises Conflict with its output, and may end the run."""
-    from orchestrator.runs.checking import checks_due
+    from orchestrator.runs.checking import checks_due, crediting_edits
     from orchestrator.runs.fixing import give_test
 
     workspace = store.workspaces.of(task.id)
@@ -249,7 +249,8 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
     if failure := _first_failure(board, store, actor, task, commands or [], commit if has_test else None):
         raise _refusal(board, store, actor, task, report, failure)
     # A check may change tracked files, as a formatter does.
-    _collect(board, store, actor, task, report)
+    with crediting_edits(board, store, task, commit):
+        _collect(board, store, actor, task, report)
     return True
 
 

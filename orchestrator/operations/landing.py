@@ -69,10 +69,10 @@ class Merged:
 class NotMerged(Conflict):
     """The merge conflicts or fails a check, so `resolve` would hand it to an agent."""
 
-    def __init__(self, task_id: str, fault: str, *, is_on_base_too: bool, command: str | None) -> None:
-        anyway = Remedy("merge", (task_id,), "--skip-check", "Mend the base first. To merge anyway")
-        remedy = anyway if is_on_base_too else finished.how_to_resolve(task_id)
-        super().__init__(f"{task_id} is not merged: {fault}\nNothing has changed.", remedy)
+    def __init__(self, task: Task, fault: str, *, is_on_base_too: bool, command: str | None) -> None:
+        anyway = Remedy("merge", (task.id,), "--skip-check", "Mend the base first. To merge anyway")
+        remedy = anyway if is_on_base_too else finished.how_to_resolve(task.id)
+        super().__init__(task, f" is not merged: {fault}\nNothing has changed.", remedy)
         self.fault, self.is_on_base_too, self.command = fault, is_on_base_too, command
 
 
@@ -134,7 +134,7 @@ def merge(
                 result.record(work, state=LandingState.REFUSED, **facts)
             if not resolve:
                 raise NotMerged(
-                    task_id, error.fault, is_on_base_too=error.is_on_base_too, command=error.command
+                    work.task, error.fault, is_on_base_too=error.is_on_base_too, command=error.command
                 ) from None
             # A person who cancelled during the check is heard here, before an agent is paid.
             progress("handing it to an agent")
@@ -287,9 +287,10 @@ def _merge(
         confirm()
         result.move_base(work, new := result.signed(work, new), how)
         merged.commit = new
+        version = work.results.git.tree_of(work.commit) if merged.checks else None
         with store.transaction():
             for one in merged.checks:
-                checks.record(store, work.task, one, files)
+                checks.record(store, work.task, one, files, version)
             facts = {"into": base.name, "commit": new, "tip": work.commit, "checked": bool(merged.checks)}
             store.events.add(work.task.id, "merged", facts)
 
@@ -303,7 +304,7 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
     if not (ran and (last := ran[-1]).problem):
         return
     # So that an earlier pass of the same files, in the task's own folder, no longer counts.
-    checks.record(store, work.task, last, files)
+    checks.record(store, work.task, last, files, work.results.git.tree_of(work.commit))
     is_on_base_too = False
     if last.command == checks.projects_check(store, work.task):
         progress(f"running it on {work.base.name} alone")
@@ -312,7 +313,7 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
         raise WorkspaceError(refusal)
     also = f" It fails on {work.base.name} alone too." if is_on_base_too else ""
     raise _Unmergeable(
-        f"merged with {work.base.name}, {last}.{also}\n{last.output}".strip(), is_on_base_too, last.command
+        f"{last} with this work on top of {work.base.name}.{also}\n{last.output}".strip(), is_on_base_too, last.command
     )
 
 

@@ -257,7 +257,7 @@ class _Push:
     ) -> PullRequest:
         work, remote = branch.work, self.remote
         branch.push(commit)
-        own = self._issue_line(work.task) + pull_request.description(self.store, work.task, self.gate.mask, work.proof)
+        own = self._issue_line(work.task) + pull_request.description(work, self.gate.mask)
         is_open = bool(found and found.state == PullState.OPEN)
         known = self.store.pulls.find(work.task.id)
         if found and found.state == PullState.CLOSED and known and known.number == found.number:
@@ -298,7 +298,7 @@ class _Push:
         options = []
         if self.reopen or not (branch.head or known):
             room = pull_request.ROOM_IN_PUSH_OPTION
-            own = pull_request.description(self.store, work.task, self.gate.mask, work.proof, room)
+            own = pull_request.description(work, self.gate.mask, room)
             template = pull_request.template_at(work.repository.git, branch.base, is_gitlab=True) or ""
             body = pull_request.body_of(pull_request.for_gitlab(own), self.gate.mask(template), room)
             title = pull_request.title_of(self.store, work.task, self.gate)

@@ -11,7 +11,7 @@ from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.outsiders import Reader, source_of
 from orchestrator.domain.investigation import Doubt, Investigation
 from orchestrator.domain.records import frozen
-from orchestrator.domain.run import Run
+from orchestrator.domain.run import CheckStanding, Run
 from orchestrator.domain.task import PERSON, THE_PERSON, Actor, Attachment, Author, Comment, Revision, Task
 from orchestrator.domain.titles import opens_with
 from orchestrator.planning.documents import gaps_of
@@ -235,12 +235,18 @@ class _Brief:
         """The diff and the checks' results of the work that the task is given. Any task may turn out to be a review."""
         store, reader, task = self._store, self._reader, self._task
         earlier = finished_chain(store.links.prerequisites, task)
-        newest_first = ((one, result) for one in earlier for result in reversed(checks.results_of(store, one)))
-        results = list(islice(newest_first, _MOST_RESULTS))[::-1]
+        newest = list(islice((one for one in earlier if store.checks.results(one.id)), _MOST_RESULTS))[::-1]
+        if any(one.workspace_kind == "worktree" for one in newest):
+            # Imported here, so that the brief of any other task stays quick.
+            from orchestrator.landing.checked import checks_for_brief
+
+            results = checks_for_brief(self._board, store, newest)
+        else:
+            results = [(one, found) for one in newest for found in checks.standings(store, one, None) if found.has_run]
         # What the checks gave in an earlier run is under "Earlier attempts", and is not about the present files.
         if earlier and task.current_run_id:
             own = store.checks.results(task.id, run_id=task.current_run_id)
-            results += [(task, result) for result in {result.command: result for result in own}.values()]
+            results += [(task, CheckStanding(**vars(one))) for one in {one.command: one for one in own}.values()]
         excerpts, proofs = [], []
         if any(one.workspace_kind == "worktree" for one in earlier):
             # Imported here, so that the brief of any other task stays quick.

@@ -1,6 +1,7 @@
 """Runs a task's set-up and checks in its workspace when they are due. If its base fails them too, the task waits."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -131,6 +132,19 @@ def first_failure(board: Board, store: Store, actor: Actor, task: Task, commands
                 return Failure(f"{error}, and it fails on {known.base_branch} too", result.output, is_on_base_too=True)
         return Failure(error, result.output)
     return None
+
+
+@contextmanager
+def crediting_edits(board: Board, store: Store, task: Task, checked: str | None) -> Iterator[None]:
+    """For committing what the checks themselves changed. Their results count for the version that they left."""
+    branch = TaskBranch.of(board, store, task) if checked else None
+    # A person may have committed while they ran.
+    is_as_checked = branch and branch.tree.head() == checked
+    yield
+    if branch and is_as_checked and (edited := store.workspaces.of(task.id).head_commit) not in (None, checked):
+        before, after = branch.tree.git.trees_of(str(checked), str(edited))
+        with store.transaction():
+            store.checks.set_version(task.id, before, after)
 
 
 def fails_on(board: Board, store: Store, home: Home, task: Task, commit: str) -> bool:

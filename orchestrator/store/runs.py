@@ -209,16 +209,25 @@ class Checks(Statements):
         if command.strip():
             self._db.insert("triago_checks", task_id=task_id, command=command)
 
-    def add_result(self, task: Task, result: CheckResult, tree: str | None) -> None:
-        self._db.insert(
-            "triago_check_results", task_id=task.id, run_id=task.current_run_id, tree=tree, **asdict(result)
-        )
+    def add_result(self, task: Task, result: CheckResult, tree: str | None, version: str | None) -> None:
+        about = {"task_id": task.id, "run_id": task.current_run_id, "tree": tree, "version": version}
+        self._db.insert("triago_check_results", **about, **asdict(result))
+
+    def set_version(self, task_id: str, tree: str, version: str) -> None:
+        sql = "UPDATE triago_check_results SET version = ? WHERE task_id = ? AND tree = ? AND version IS NULL"
+        self._db.write(sql, [version, task_id, tree])
+
+    def on_version(self, task_id: str, tree: str) -> list[CheckResult]:
+        """Oldest first: those for these files, and those that were recorded as being about them."""
+        return self._results("task_id = ? AND ? IN (tree, version)", task_id, tree)
 
     def results(self, task_id: str, **equal: object) -> list[CheckResult]:
         """Oldest first. `equal` narrows them by run_id, command or tree."""
-        where = " AND ".join(f"{name} = ?" for name in ("task_id", *equal))
+        return self._results(" AND ".join(f"{name} = ?" for name in ("task_id", *equal)), task_id, *equal.values())
+
+    def _results(self, where: str, *values: object) -> list[CheckResult]:
         sql = f"SELECT command, problem, output FROM triago_check_results WHERE {where} ORDER BY id"
-        return [CheckResult(*(text or "" for text in row)) for row in self._db.rows(sql, [task_id, *equal.values()])]
+        return [CheckResult(*(text or "" for text in row)) for row in self._db.rows(sql, values)]
 
 
 # Each piece of a task's output, with the number of bytes that follow it.

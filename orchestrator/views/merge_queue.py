@@ -27,6 +27,7 @@ class Queued:
     landing: Standing
     # The commit that a merge would take. None if its branch is on another host.
     commit: str | None
+    base: str | None
 
 
 @frozen
@@ -50,5 +51,7 @@ def merge_queue_of(board: Board) -> MergeQueue:
                 is_merged = False
             if not is_merged and (found := standing(results, task)):
                 since = task.completed_at or 0
-                shown.append(Queued(task.id, task.title, since, entry.rounds, entry.retry_at, found, commit))
+                shown.append(
+                    Queued(task.id, task.title, since, entry.rounds, entry.retry_at, found, commit, known.base_branch)
+                )
         return MergeQueue(project.land if (project := store.project.get()) else Land.MANUAL, shown)

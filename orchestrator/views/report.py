@@ -211,6 +211,8 @@ class _Section:
             verb = "merge" if known.separate_base_branch else "diff"
             listed = self._with_pull(task, pull) if pull else self._stacked(task)
             line = listed or self._finished(task, "; ".join([*change_notes(store, task), str(known.branch)]), verb)
+            if doubt := unmerged.doubts.get(task.id):
+                line = replace(line, detail=f"{doubt}; {line.detail}")
             report.ready_to_merge.append(self._placed(replace(line, proof=proof, kind="merge")))
         return unmerged.gaps
 

@@ -1,6 +1,6 @@
 """Finished work as the page shows it: what waits to be merged, and the review that is read before a merge."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator.board import checks, reviews
@@ -13,6 +13,7 @@ from orchestrator.domain.proof import Proof
 from orchestrator.domain.records import frozen
 from orchestrator.domain.task import Status, Task
 from orchestrator.landing import finished
+from orchestrator.landing.checked import checks_on, checks_on_parts
 from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
 from orchestrator.landing.status import standing
 from orchestrator.llm.ledger import Spending, spending
@@ -30,9 +31,13 @@ from orchestrator.workspaces.merged import Results
 class Check:
     task: Mention
     command: str
-    # How it failed. Empty if it passed.
+    # The rest is as in a CheckStanding.
     problem: str
     output: str
+    has_run: bool
+    earlier: str
+    is_replaced: bool
+    outcome: str
 
 
 @frozen
@@ -96,6 +101,9 @@ class Finished:
     order: tuple[int, ...]
     # The commit that a merge would take. None if there can be no merge.
     commit: str | None
+    base: str | None
+    # Set if this version has not passed all its checks.
+    doubt: str | None = None
 
 
 @frozen
@@ -118,6 +126,7 @@ def queue(board: Board) -> Queue:
             for task in found.tasks
         ]
         behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]
+    ready = [_with_doubt(one, found.doubts.get(one.id)) for one in ready]
     return Queue(ready, behind, sorted(found.gaps), merge_queue_of(board))
 
 
@@ -132,8 +141,13 @@ def _finished(store: Store, task: Task, group: str, fault: str | None, commit: s
     else:
         text, group = f"Its pull request: {pull.standing}." if pull else summary, "merge"
     since, look = task.completed_at or 0, LOOKS[group]
-    order = order_of(store, task, look, since)
-    return Finished(task.id, task.title, summary, since, bool(pull), fault, text, group, look, order, commit)
+    order, base = order_of(store, task, look, since), store.workspaces.of(task.id).separate_base_branch
+    return Finished(task.id, task.title, summary, since, bool(pull), fault, text, group, look, order, commit, base)
+
+
+def _with_doubt(one: Finished, doubt: str | None) -> Finished:
+    text = f"{doubt}. {one.text}".strip() if doubt and one.group == "merge" else one.text
+    return replace(one, doubt=doubt, text=text)
 
 
 def review_of(board: Board, task_id: str) -> Review:
@@ -145,6 +159,8 @@ def review_of(board: Board, task_id: str) -> Review:
         pull = store.pulls.find(task.id)
         family = [*store.parts.descendants(task.id), task]
         counted = [one for one in family if one.finished or not one.closed]
+        checked = [(task, one) for one in checks_on(results, task)]
+        checked += checks_on_parts(results, [one for one in counted if one is not task])
         review = Review(
             task=Mention.of(task),
             root=Mention.of(root) if root else None,
@@ -152,9 +168,7 @@ def review_of(board: Board, task_id: str) -> Review:
             base=known.separate_base_branch,
             branches=diff.branches,
             omissions=diff.omissions,
-            checks=[
-                Check(Mention.of(one), **vars(result)) for one in counted for result in checks.results_of(store, one)
-            ],
+            checks=[Check(Mention.of(one), **asdict(found)) for one, found in checked],
             skipped_checks=[Mention.of(one) for one in counted if checks.was_skipped(store, one)],
             merge_checks=checks.checks_of(store, task),
             verdicts=[

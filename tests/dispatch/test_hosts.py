@@ -312,7 +312,9 @@ def test_migrate_moves_every_row(triago, team, serve, in_file):
     before["tables"]["triago_workspaces"] = [
         {"task_id": first, "host": Home.locate().host}
         | dict.fromkeys(["path", "repository", "branch", "state", "red_base", "edited_by", "pushed_to_merge"])
-        | dict.fromkeys(["base_branch", "base_commit", "head_commit", "author", "left_out", "base_to_merge"])
+        | dict.fromkeys(
+            ["base_branch", "base_commit", "head_commit", "author", "left_out", "base_to_merge", "base_from"]
+        )
     ]
     in_file()
     assert "theirs" in triago("migrate", "--all-boards").err

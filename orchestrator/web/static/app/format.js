@@ -5,7 +5,8 @@ const UNITS = [
 ];
 const TITLE_CHARACTERS = 200;
 
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+// A card's id is typed and searched for as it is.
+export const capital = (text) => (text.startsWith("t_") ? text : text.charAt(0).toUpperCase() + text.slice(1));
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 let dates;

@@ -4,7 +4,7 @@ import { MergeAll, MergeAllNotice } from "./review/merge-all.js";
 import { linkProps } from "./route.js";
 import { now } from "./state.js";
 import { Age } from "./ui/badges.js";
-import { Icon } from "./ui/controls.js";
+import { Icon, Message } from "./ui/controls.js";
 
 export function Inbox({ items, mergeQueue, gaps }) {
   // The most important come first, so only neighbours of one kind share a heading.
@@ -110,7 +110,7 @@ function Row({ title, text, since, link, look: { tone, icon, action } }) {
         <span class="${tone}-text"><${Icon} of=${icons[icon]} size=${16} /></span>
         <span class="grow">
           <strong>${title}</strong>
-          <span class="muted clamp">${capital(text)}</span>
+          <span class="muted clamp"><${Message} text=${capital(text)} /></span>
         </span>
         <${Age} since=${since} />
         <span class="button">${action}</span>

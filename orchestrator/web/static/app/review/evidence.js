@@ -30,6 +30,11 @@ const MARKS = {
 };
 const markOf = (hasPassed) => (hasPassed ? "passed" : "failed");
 
+function markOfCheck({ has_run: hasRun, is_replaced: isReplaced, problem }) {
+  if (isReplaced) return problem ? "notable" : "inconclusive";
+  return hasRun ? markOf(!problem) : "inconclusive";
+}
+
 // `task` is named if it is not the one that the review is `of`.
 function Outcome({ mark, task, of, children, details }) {
   const line = html`
@@ -60,9 +65,9 @@ function Checks({ review: { task, checks, verdicts, skipped_checks: skipped } })
       <div class="panel rows">
         ${checks.map(
           (check) => html`
-            <${Outcome} mark=${markOf(!check.problem)} task=${check.task} of=${task} details=${check.output}>
+            <${Outcome} mark=${markOfCheck(check)} task=${check.task} of=${task} details=${check.output}>
               <code>${check.command}</code>
-              ${check.problem || "passed"}
+              ${check.outcome}${check.task.id !== task.id && ", for this subtask by itself:"}
             <//>
           `,
         )}

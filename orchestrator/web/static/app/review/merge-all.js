@@ -3,7 +3,7 @@ import { html, icons } from "../../vendor/ui.js";
 import { counted } from "../format.js";
 import { isRunning, jobOf, startJob } from "../jobs.js";
 import { agrees } from "../ui/confirm.js";
-import { Button } from "../ui/controls.js";
+import { Button, Message } from "../ui/controls.js";
 import { JobNotice } from "../ui/job.js";
 import { reviewLink, sentence, shortCommit } from "./summary.js";
 
@@ -15,11 +15,14 @@ export function MergeAll({ results }) {
   const chosen = results.filter((one) => one.commit && !one.has_pull_request && one.landing?.code !== "pull_request");
   if (chosen.length < 2) return null;
   async function mergeAll() {
-    const caution = ({ landing }) => (landing && landing.code !== "queued" ? `: ${landing.plain}` : "");
-    const lines = chosen.map((one) => `• ${one.title} (${shortCommit(one.commit)})${caution(one)}`);
+    const bases = [...new Set(chosen.map((one) => one.base))];
+    const into = ({ base }) => (bases.length > 1 ? ` into ${base}` : "");
+    const caution = ({ landing, doubt }) =>
+      landing && landing.code !== "queued" ? `: ${landing.plain}` : doubt ? `: ${doubt}` : "";
+    const lines = chosen.map((one) => `• ${one.title} (${shortCommit(one.commit)})${into(one)}${caution(one)}`);
     const left = chosen.length < results.length && "Those with a pull request, or with no base branch here, are left.";
     const text = [...lines, "", [HOW, left].filter(Boolean).join(" ")].join("\n");
-    if (await agrees(`Merge ${counted(chosen.length, "result")}?`, text, "Merge all"))
+    if (await agrees(`Merge ${counted(chosen.length, "result")} into ${bases.join(" and ")}?`, text, "Merge all"))
       await startJob("/merge", { all: true, commits: Object.fromEntries(chosen.map((one) => [one.id, one.commit])) });
   }
   return html`
@@ -37,7 +40,10 @@ export function MergeAllNotice({ waiting }) {
   const why = ({ task_id: id, outcome, plain }) => html`
     <p>
       <a ...${reviewLink(id)}>${titleOf(id)}</a>
-      · ${outcome === "not_tried" ? "You cancelled before it was merged." : sentence(plain.split("\n")[0])}
+      ·
+      <${Message}
+        text=${outcome === "not_tried" ? "You cancelled before it was merged." : sentence(plain.split("\n")[0])}
+      />
     </p>
   `;
   // The status begins with the id of the result that is being merged.

@@ -53,7 +53,8 @@ function standingOf({ task, merged_into: mergedInto, commit, fault, checks, pull
   const job = landingJobOf(task.id);
   if (mergedInto) return ["accent", icons.GitMerge, `Merged into ${mergedInto}`];
   if (job?.state === "running") return ["accent", icons.LoaderCircle, job.kind === "pr" ? "Pushing" : "Merging"];
-  if (checks.some((check) => check.problem)) return ["danger", icons.CircleAlert, "A check failed"];
+  if (checks.some((check) => check.problem && !check.is_replaced))
+    return ["danger", icons.CircleAlert, "A check failed"];
   if (fault) return ["danger", icons.CircleAlert, "Conflicts"];
   if (job?.state === "failed")
     return ["danger", icons.CircleAlert, job.kind === "pr" ? "The push failed" : "The merge failed"];
@@ -62,7 +63,11 @@ function standingOf({ task, merged_into: mergedInto, commit, fault, checks, pull
   if (pull) return [pullLook(pull).tone, icons.GitPullRequest, `Pull request: ${pullLook(pull).text.toLowerCase()}`];
   if (proof && (proof.removed.length || proof.skipped.length || proof.base_tests_pass.answer === "no"))
     return ["warning", icons.TriangleAlert, "Loses a test"];
-  return commit ? ["success", icons.GitMerge, "Ready to merge"] : [];
+  if (!commit) return [];
+  const own = checks.filter((check) => check.task.id === task.id);
+  if (own.some((check) => check.problem)) return ["warning", icons.TriangleAlert, "Failed an earlier check"];
+  if (own.some((check) => !check.has_run)) return ["warning", icons.CircleHelp, "Not checked"];
+  return ["success", icons.GitMerge, "Ready to merge"];
 }
 
 export function Standing({ review }) {

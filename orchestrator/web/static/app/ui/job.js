@@ -92,7 +92,12 @@ export function JobNotice({ job, done, failed, actions }) {
   `;
   return html`
     <${Notice} tone="danger" icon=${icons.CircleAlert} title=${failureTitle(job)} actions=${buttons}>
-      ${failed?.(job) || capital(job.problem.plain)}
+      ${
+        failed?.(job) ||
+        html`
+          <${Message} text=${capital(job.problem.plain)} />
+        `
+      }
     <//>
   `;
 }

@@ -3,7 +3,7 @@ import { lastWritten } from "../api.js";
 import { capital } from "../format.js";
 import { connected } from "../live.js";
 import { linkProps, route } from "../route.js";
-import { Button, Icon } from "./controls.js";
+import { Button, Icon, Message } from "./controls.js";
 
 const SHOWN_MS = 6000;
 const UNDO_MS = 20_000;
@@ -76,7 +76,7 @@ export function Toast({ text, failed, link, onDismiss, children }) {
         <${Icon} of=${failed ? icons.CircleAlert : icons.CircleCheck} size=${16} />
       </span>
       <span class="grow wrap">
-        ${text}
+        <${Message} text=${text} />
         ${
           link &&
           html`
