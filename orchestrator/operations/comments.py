@@ -77,8 +77,7 @@ def with_heartbeat(board: Board, store: Store, actor: Actor, task: Task) -> str:
         return ""
     text, program = _text(board, store, task, new), program_of(store, task)
     # A script may throw this answer away, so it is shown them again with its report.
-    if actor.is_orchestrator or (program and program.reads_answers):
-        delivery.record(store, task, new)
+    delivery.record(store, task, new, is_shown=actor.is_orchestrator or bool(program and program.reads_answers))
     return text
 
 

@@ -89,7 +89,7 @@ async function tell({ id }, body) {
 
 function Told({ body, sent_at: sentAt, shown_at: shownAt }) {
   const waiting = sentAt
-    ? ["Delivered", "It reads this after its current step"]
+    ? ["Delivered", "It was handed this, and may not have read it. It is shown this before its work is accepted"]
     : ["Not heard yet", "It is given this before its work is accepted"];
   const [state, meaning] = shownAt ? ["Heard", "It has read this"] : waiting;
   return html`
