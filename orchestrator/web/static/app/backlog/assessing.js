@@ -61,8 +61,9 @@ export const AssessOutcome = () => html`
 function outcomeOf({ state, answer, request }) {
   if (state === "cancelled") return "Assessing was cancelled. The suggestions that were made by then are kept.";
   const failed = answer.cards.filter((card) => card.error);
+  const assessed = answer.cards.length - failed.length;
   const sentences = [
-    `Assessed ${counted(answer.cards.length, "card")}.`,
+    (assessed > 0 || !failed.length) && `Assessed ${counted(assessed, "card")}.`,
     answer.decided > 0 && `Decided already: ${number(answer.decided)}.`,
     answer.spending.calls ? `${answer.model}: ${modelSpending(answer.spending)}.` : "Nothing was spent.",
     request.use_model && !answer.model && "No model is set up, so only duplicates, tags and links are suggested.",

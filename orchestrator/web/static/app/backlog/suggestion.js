@@ -20,6 +20,9 @@ const MOST_RELATED = 5;
 
 export const closes = ({ verdict }) => ["duplicate", "fixed", "decline"].includes(verdict);
 
+const isEmpty = ({ verdict, duplicate_of: original, waits_for: waitsFor, blocks, tags, priority }) =>
+  !verdict && !original && ![...waitsFor, ...blocks, ...tags].length && priority === null;
+
 // The card's own priority, and then the suggested one if that is another.
 function Priorities({ suggestion: { own_priority: own, priority } }) {
   if (priority === null || priority === own)
@@ -63,12 +66,11 @@ export function Suggestion({ suggestion, children }) {
     ...suggestion.waits_for.map((id) => ["Waits for", id]),
     ...suggestion.blocks.map((id) => ["Blocks", id]),
   ];
-  const isEmpty = !suggestion.verdict && !links.length && !suggestion.tags.length && suggestion.priority === null;
   return html`
     <div class="panel stack suggestion" role="group" aria-label="Suggestion">
       <span class="muted">${model ? `Suggested by ${model}` : "Suggested without a model"}</span>
       ${
-        isEmpty
+        isEmpty(suggestion)
           ? html`
               <p>Nothing on the board suggests a change.</p>
             `
@@ -123,7 +125,7 @@ export function Suggestion({ suggestion, children }) {
   `;
 }
 
-export function CardSuggestion({ card: { task, suggestion } }) {
+export function CardSuggestion({ card: { task, suggestion, proposal } }) {
   if (!suggestion) return null;
   if (task.status === "archived" && suggestion.state === "accepted" && closes(suggestion))
     return html`
@@ -146,12 +148,18 @@ export function CardSuggestion({ card: { task, suggestion } }) {
       </div>
     `;
   if (task.status !== "triage" || suggestion.state !== "suggested") return null;
+  // Beside a proposal, nothing else may look like its Approve.
+  if (proposal && isEmpty(suggestion)) return null;
   const shown = { [task.id]: suggestion.digest };
   return html`
     <${Suggestion} suggestion=${suggestion}>
       <div class="row">
-        <${Button} primary disabled=${suggestion.is_outdated} onClick=${() => decide("accept", task.id, { shown })}>
-          ${closes(suggestion) ? "Close the card" : "Accept"}
+        <${Button}
+          primary=${!proposal}
+          disabled=${suggestion.is_outdated}
+          onClick=${() => decide("accept", task.id, { shown })}
+        >
+          ${closes(suggestion) ? "Close the card" : proposal ? "Accept the suggestion" : "Accept"}
         <//>
         <${Button} onClick=${() => decide("dismiss", task.id, { shown })}>
           ${closes(suggestion) ? "Keep it" : "Dismiss"}
