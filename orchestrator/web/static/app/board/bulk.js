@@ -2,7 +2,8 @@ import { html, icons } from "../../vendor/ui.js";
 import { assign, changeAll, move } from "../actions.js";
 import { capital } from "../format.js";
 import { profiles, selection } from "../state.js";
-import { Button, PRIORITIES, Select } from "../ui/controls.js";
+import { Button, PRIORITIES } from "../ui/controls.js";
+import { Menu } from "../ui/menu.js";
 import { selectOnly, selectedTasks } from "./selecting.js";
 
 const TARGETS = ["triage", "todo", "ready", "blocked", "done"];
@@ -16,7 +17,7 @@ export function BulkBar() {
   const count = selectedTasks().length;
   if (!count) return null;
   const menu = (label, options, onChoose) => html`
-    <${Select} aria-label=${label} value="" options=${[["", `${label}…`], ...options]} onChoose=${onChoose} />
+    <${Menu} label=${label} options=${options} onChoose=${onChoose} />
   `;
   const people = [...profiles.value.map((name) => [name, name]), ["none", "(unassign)"]];
   return html`
@@ -28,7 +29,7 @@ export function BulkBar() {
         moveSelection,
       )}
       ${menu("Assign to", people, (name) => assign(selectedTasks(), name))}
-      ${menu("Set priority", [...PRIORITIES.entries()], (level) => changeAll(selectedTasks(), { priority: Number(level) }))}
+      ${menu("Set priority", [...PRIORITIES.entries()], (priority) => changeAll(selectedTasks(), { priority }))}
       <${Button} icon=${icons.Pause} onClick=${() => changeAll(selectedTasks(), { held: true })}>Hold<//>
       <${Button} icon=${icons.Play} onClick=${() => changeAll(selectedTasks(), { held: false })}>Release<//>
       <${Button} icon=${icons.Archive} onClick=${() => moveSelection("archived")}>Archive<//>

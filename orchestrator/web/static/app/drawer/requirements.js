@@ -1,7 +1,8 @@
 // How a plan covers its document. A requirement that no task has is a gap.
 import { html, icons, useState } from "../../vendor/ui.js";
 import { counted, number, titleAndBody, unmasked } from "../format.js";
-import { Button, Hint, Icon, Select } from "../ui/controls.js";
+import { Button, Hint, Icon } from "../ui/controls.js";
+import { Menu } from "../ui/menu.js";
 import { nameOf } from "./plan-tree.js";
 
 const GAPS_SHOWN = 5;
@@ -69,11 +70,11 @@ export function Requirements({ requirements, actions }) {
 // An epic's requirement counts only once one of its tasks has it, so no epic is offered.
 export function GiveTo({ nodes, among, disabled, onChoose }) {
   const takers = among.filter((id) => !nodes.some(({ part_of }) => part_of === id));
-  const options = [["", "Give to…"], ...takers.map((id) => [id, nameOf(nodes, id)])];
+  const options = takers.map((id) => [id, nameOf(nodes, id)]);
   return (
     takers.length > 0 &&
     html`
-      <${Select} aria-label="Give to a task" value="" options=${options} disabled=${disabled} onChoose=${onChoose} />
+      <${Menu} label="Give to" options=${options} disabled=${disabled} onChoose=${onChoose} />
     `
   );
 }
