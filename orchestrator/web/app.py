@@ -17,9 +17,9 @@ from starlette.middleware.gzip import GZipMiddleware
 from orchestrator.domain.problem import TriagoError
 from orchestrator.home import Home
 from orchestrator.views.wording import ShownProblem
+from orchestrator.web import idempotency
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
 from orchestrator.web.context import answer_failures, refuse_unknown_parameters
-from orchestrator.web.idempotency import Idempotency
 from orchestrator.web.jobs import Jobs
 from orchestrator.web.page import add_page
 from orchestrator.web.routes import board, jobs, landing, planning, running, settings, subscriptions, tasks
@@ -48,8 +48,9 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, work, access
+    app.state.replies = idempotency.Replies(home)
     add_page(app)
-    for family in (board, tasks, planning, running, landing, jobs, settings, subscriptions):
+    for family in (board, tasks, planning, running, landing, jobs, settings, subscriptions, idempotency):
         app.include_router(
             family.router,
             prefix=PREFIX,
@@ -59,7 +60,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         )
     app.include_router(board.sockets, prefix=PREFIX)
     answer_failures(app)
-    app.add_middleware(Idempotency, home=home)
+    app.add_middleware(idempotency.Idempotency, replies=app.state.replies)
     app.add_middleware(GZipMiddleware, compresslevel=1)
     # `Guard` checks Content-Length. This limits a body that is sent without one.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)

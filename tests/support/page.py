@@ -1,6 +1,7 @@
 """Finding things on the dashboard, and examining how it looks."""
 
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -12,6 +13,11 @@ expect.set_options(timeout=30_000)
 
 def button(within, name):
     return within.get_by_role("button", name=name, exact=isinstance(name, str))
+
+
+def choose(within, menu, option):
+    button(within, f"{menu}…").click()
+    button(within.get_by_role("dialog", name=menu), option).click()
 
 
 def card(page, title, column=None):
@@ -62,3 +68,12 @@ def drop(target, name, text):
         [name, text],
     )
     target.dispatch_event("drop", {"dataTransfer": files})
+
+
+@contextmanager
+def losing_replies(page, pattern):
+    """Writes to `pattern` arrive, and the page can learn nothing of them until the block ends."""
+    page.route(pattern, lambda route: (route.fetch(), route.abort()))
+    page.route("**/replies/*", lambda route: route.abort())
+    yield page.locator(".toast", has_text="not known whether this was done")
+    page.unroute_all(behavior="ignoreErrors")

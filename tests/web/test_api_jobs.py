@@ -132,6 +132,8 @@ def test_a_write_with_the_same_key_happens_once_even_on_another_server(api):
         replies = list(pool.map(lambda _: comment(api, made, "Hello"), range(4)))
     with running_api() as restarted:
         replies.append(comment(restarted, made, "Hello"))
+    replies.append(api.http.get("/replies/k"))
+    assert api.http.get("/replies/another").status_code == 404
     assert {(one.status_code, one.text) for one in replies} == {(200, replies[0].text)}
     assert comment(api, made, "Other words").json()["code"] == "key_reused"
     comment(api, made, "Hello", key="another")

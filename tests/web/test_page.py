@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from orchestrator.board.create import NewTask, create
 from orchestrator.locks import locked
 from tests.support import showcase
-from tests.support.page import PHONE, button, card, drag, faults_of, middle
+from tests.support.page import PHONE, button, card, choose, drag, faults_of, middle
 from tests.support.replies import SPEC, plan, task
 from tests.support.workers import COMPLETES, until
 
@@ -289,6 +289,7 @@ def test_an_edit_of_a_step_outlasts_its_proposal_and_erases_no_newer_one(visit, 
     api("PUT", f"/tasks/{made}/proposal", {"plan": plan(task("a", body="Other work"), task("b"))})
     expect(page.get_by_role("status").filter(has_text="changed while")).to_contain_text("Other work")
     expect(button(page, "Replace it with mine")).to_be_visible()
+    expect(page.locator(".notice .markdown")).to_have_css("white-space", "normal")
     api.post(f"/tasks/{made}/approve")
     unsent = page.get_by_role("status").filter(has_text="Your unsent")
     expect(unsent).to_contain_text("My own words")
@@ -390,7 +391,7 @@ def test_create_select_filter_and_link(visit, api, team):
     card(page, "Roof").click(modifiers=["Control"])
     card(page, "Groundwork").get_by_role("link").focus()
     page.keyboard.press("x")
-    page.get_by_label("Set priority").select_option(label="Urgent")
+    choose(page, "Set priority", "Urgent")
     expect(page.locator("li.card", has_text="Urgent")).to_have_count(2)
     page.keyboard.press("/")
     page.keyboard.type("roof")

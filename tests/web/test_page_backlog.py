@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.backlog.test_investigating import FILES, REPRODUCES
 from tests.support.git import commit_files
-from tests.support.page import button, check_looks, drop
+from tests.support.page import button, check_looks, drop, losing_replies
 from tests.support.replies import PLAN, opinions
 from tests.support.workers import until
 
@@ -101,21 +101,23 @@ def test_a_decision_and_its_undo_act_on_the_cards_that_are_shown(triago, api, vi
     page.get_by_label("Find another card").fill("Vouchers")
     button(page.locator(".picker"), "ready Vouchers break payment").click()
     expect(page.get_by_role("group", name="Suggestion")).to_contain_text("You chose another original")
-    button(page, "Accept, and close").click()
+    with losing_replies(page, "**/triage/close?*") as doubt:
+        button(page, "Accept, and close").click()
+        expect(doubt).to_be_visible()
     expect(said).to_contain_text("as a duplicate of “Vouchers break payment”")
     assert api.get(f"/tasks/{copy}")["suggestion"]["duplicate_of"] == other
 
     page.route("**/triage/undo?*", lambda route: route.abort())
     page.keyboard.type("uu")
-    expect(page.get_by_label("Messages")).to_contain_text("cannot be reached")
+    expect(page.get_by_label("Messages")).to_contain_text("no record that this was done")
     page.unroute("**/triage/undo?*")
     page.keyboard.press("u")
-    expect(said).to_contain_text("Declined “Buy watches”")
+    expect(said).to_contain_text(f"Took back the decision on “{CRASH}”. Before that: Declined “Buy watches”")
     assert (triago.status(copy), triago.status(spam)) == ("triage", "archived")
 
 
 def test_asking_during_an_outage_shows_its_cause_after_a_reload_and_can_be_cancelled(api, serve, visit):
-    serve(lambda _: 503)
+    server = serve(lambda _: 503)
     api.create(triage=True)
     page = visit("?view=triage")
     button(page, "Ask the model…").click()
@@ -125,7 +127,11 @@ def test_asking_during_an_outage_shows_its_cause_after_a_reload_and_can_be_cance
     page.reload()
     button(notice, "Cancel").click()
     expect(page.get_by_text("Assessing was cancelled")).to_be_visible()
-    expect(button(page, "Ask the model…")).to_be_enabled()
+    server.script = lambda _: 401
+    api.create("Another", triage=True)
+    button(page, "Ask the model…").click()
+    button(page.locator("dialog"), "Ask").click()
+    expect(page.get_by_text("The model gave no opinion on 2 cards")).not_to_contain_text("Assessed")
 
 
 def test_the_accepted_cards_that_are_shown_start_in_that_order(triago, api, serve, visit):

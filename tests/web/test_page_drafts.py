@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import button
+from tests.support.page import button, losing_replies
 from tests.support.replies import plan, task
 from tests.support.workers import until
 
@@ -19,7 +19,7 @@ def test_a_line_keeps_its_draft_says_that_it_is_not_saved_and_erases_nothing(vis
     page.route("**/tasks/t_*", lambda route: route.abort() if route.request.method == "PATCH" else route.continue_())
     tags.fill("old, mine")
     tags.press("Enter")
-    expect(side.get_by_role("alert")).to_contain_text("The server cannot be reached")
+    expect(side.get_by_role("alert")).to_contain_text("no record that this was done")
     page.unroute("**/tasks/t_*")
     api.patch(made, add_tags=["theirs"])
     page.reload()
@@ -50,15 +50,10 @@ def test_a_new_card_is_made_once_with_its_prerequisite_and_is_announced(visit, a
     expect(page.get_by_role("alert")).to_contain_text("Pick the task")
     page.get_by_label("Waits for").focus()
     button(page, re.compile("Groundwork")).click()
-
-    def lose_reply(route):
-        route.fetch()
-        route.abort()
-
-    page.route(re.compile(r"/tasks\?"), lose_reply, times=3)
-    button(page, "Create").click()
-    expect(page.locator(".toast")).to_contain_text("cannot be reached")
-    button(page, "Create").click()
+    with losing_replies(page, re.compile(r"/tasks\?")) as doubt:
+        button(page, "Create").click()
+        expect(doubt).to_be_visible()
+        button(page, "Create").click()
     expect(page.locator(".toast", has_text="Added “Roof”")).to_be_visible()
     assert sorted((one["title"], one["status"]) for one in triago("list", "--json").json) == [
         ("Groundwork", "ready"),

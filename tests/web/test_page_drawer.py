@@ -7,7 +7,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import button, card, check_looks, drag
+from tests.support.page import button, card, check_looks, choose, drag
 from tests.support.replies import SPEC, plan, task
 from tests.support.workers import until
 
@@ -46,7 +46,7 @@ def test_an_action_reaches_only_what_is_shown(visit, api, team):
         api.create(title, assignee="backend")
     page.goto(f"{api.address}/?assignee=backend")
     card(page, "Gone").click(modifiers=["Control"])
-    page.get_by_label("Assign to").select_option("writer")
+    choose(page, "Assign to", "writer")
     expect(card(page, "Gone")).to_have_count(0)
     button(page, "Clear filters").click()
     expect(card(page, "Gone")).to_be_visible()
@@ -58,7 +58,9 @@ def test_an_action_reaches_only_what_is_shown(visit, api, team):
 
 def test_gaps_are_counted_beside_approve_have_actions_and_stay_current(visit, api, team):
     made = api.propose(task("a"), task("b"), body=PRD, document="PRD.md")
+    assert api.post("/triage", {"ids": [made], "use_model": False})["cards"]
     page = visit(f"?task={made}")
+    expect(page.locator(".drawer .primary")).to_have_text(["Approve 2 tasks"])
     gaps = page.get_by_role("region", name="Gaps")
     gap = gaps.get_by_role("listitem").filter
     button(page.locator(".decision"), "4 gaps").press("Enter")
@@ -69,7 +71,11 @@ def test_gaps_are_counted_beside_approve_have_actions_and_stay_current(visit, ap
     expect(page.locator(".toast")).to_have_count(0)
     button(gap(has_text="Round totals"), "Set aside").click()
     expect(gaps).to_contain_text("3 requirements")
-    gap(has_text="Sign in").get_by_label("Give to a task").select_option("a")
+    button(gap(has_text="Sign in"), "Give to…").press("Enter")
+    check_looks(page, "menu", ".menu")
+    for key in ("ArrowDown", "Escape"):
+        page.keyboard.press(key)
+    choose(gap(has_text="Sign in"), "Give to", "Do a")
     expect(gaps).to_contain_text("2 requirements")
     button(gap(has_text="Lock"), "New task").click()
     button(page, "Save").click()
@@ -77,7 +83,7 @@ def test_gaps_are_counted_beside_approve_have_actions_and_stay_current(visit, ap
     button(page, "Approve 3 tasks").click()
 
     expect(button(page, "Replan")).to_be_visible()
-    gap(has_text="PDF").get_by_label("Give to a task").select_option(label="Do b")
+    choose(gap(has_text="PDF"), "Give to", "Do b")
     expect(gaps).to_have_count(0)
     (first,) = (one["id"] for one in api.get(f"/tasks/{made}")["graph"]["nodes"] if one["title"] == "Do a")
     api.patch(first, body="Something else")
@@ -157,6 +163,8 @@ def test_nothing_waits_in_silence(visit, api, team, serve):
     try:
         expect(page.get_by_text("Revising the plan…")).to_be_in_viewport()
         check_looks(page, "revising", ".drawer .notice")
+        page.reload()
+        expect(page.get_by_label("Tell the planner")).to_have_value("Fewer tasks")
     finally:
         may_answer.set()
     expect(button(page, "Approve 2 tasks")).to_be_enabled()
@@ -164,8 +172,9 @@ def test_nothing_waits_in_silence(visit, api, team, serve):
 
 
 def test_a_running_agent_is_told_something_and_the_page_shows_when_it_heard(visit, api, crew, tmp_path):
-    go_on = tmp_path / "go-on"
-    report = f"until test -e {go_on}; do sleep 0.05; done; triago complete --summary done"
+    beat, go_on = tmp_path / "beat", tmp_path / "go-on"
+    waits = "until test -e {}; do sleep 0.05; done".format
+    report = f"{waits(beat)}; triago heartbeat > /dev/null; {waits(go_on)}; triago complete --summary done"
     crew.hire(rf"printf 'Fetching 1 of 3\rFetching 2 of 3\r'; {report}; sleep 300")
     root = api.propose(task("a"), task("b", needs=["a"]))
     first = api.post(f"/tasks/{root}/approve")["child_ids"][0]
@@ -177,6 +186,8 @@ def test_a_running_agent_is_told_something_and_the_page_shows_when_it_heard(visi
     page.keyboard.press("Enter")
     told = page.get_by_role("list", name="What it has been told")
     expect(told).to_contain_text("Use <b>UTC</b> Not heard yet")
+    beat.touch()
+    expect(told).to_contain_text("Delivered")
     go_on.touch()
     expect(told).to_contain_text("Heard")
     check_looks(page, "told", ".told")

@@ -7,7 +7,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import button
+from tests.support.page import button, losing_replies
 from tests.support.replies import plan, task
 from tests.support.workers import until
 
@@ -94,17 +94,17 @@ def test_a_write_in_doubt_guards_the_page_is_done_once_and_its_error_then_goes(v
 
     made = api.create()
     page = visit(f"?task={made}")
-    page.route("**/comments?*", lambda route: (route.fetch(), route.abort()))
-    page.get_by_label("Write a comment").fill("Only once")
-    page.keyboard.press("Control+Enter")
-    until(lambda: not may_leave())
-    expect(page.locator(".toast")).to_contain_text("not known whether this was done")
-    assert may_leave()
-    page.reload()
-    page.get_by_label("Write a comment").press("Control+Enter")
-    expect(page.locator(".toast")).to_be_visible()
-    page.unroute("**/comments?*")
-    page.get_by_label("Write a comment").press("Control+Enter")
+    with losing_replies(page, "**/comments?*") as doubt:
+        page.get_by_label("Write a comment").fill("Only once")
+        page.keyboard.press("Control+Enter")
+        expect(doubt).to_be_visible()
+        assert not may_leave()
+        # The person leaves in spite of the warning.
+        page.evaluate("Event.prototype.preventDefault = () => {}")
+        page.reload()
+        expect(doubt).to_be_visible()
+        page.get_by_label("Write a comment").press("Control+Enter")
+    until(may_leave)
     expect(page.get_by_label("Write a comment")).to_have_value("")
     expect(page.locator(".toast")).to_have_count(0)
     assert [one["body"] for one in api.get(f"/tasks/{made}")["comments"]] == ["Only once"]

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import button, card, faults_of
+from tests.support.page import button, card, choose, faults_of
 
 pytestmark = pytest.mark.browser
 
@@ -32,7 +32,7 @@ def test_messages_and_the_bulk_bar_cover_nothing_and_the_checklist_stays(visit, 
     api.create("Idea", triage=True)
     page = visit()
     card(page, "Idea").click(modifiers=["Control"])
-    page.get_by_label("Move to").select_option("blocked")
+    choose(page, "Move to", "Blocked")
     expect(page.locator(".toast")).to_be_visible()
     expect(page.get_by_label("Getting started")).to_contain_text("Run the dispatcher")
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import button, card, drag
+from tests.support.page import button, card, choose, drag
 
 pytestmark = pytest.mark.browser
 
@@ -34,7 +34,7 @@ def test_imported_cards_are_completed_together_in_any_order(visit, api):
     page = visit()
     for title in ("Second", "First"):
         card(page, title).click(modifiers=["Control"])
-    page.get_by_label("Move to").select_option("done")
+    choose(page, "Move to", "Done")
     button(page.locator("dialog"), "Complete").click()
     expect(page.locator("[data-column=done] li.card")).to_have_count(2)
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.git import DIAMOND, commit_files, folder_of, sh
-from tests.support.page import button, card, check_looks
+from tests.support.page import button, card, check_looks, losing_replies
 from tests.support.workers import until
 
 pytestmark = pytest.mark.browser
@@ -61,8 +61,11 @@ def test_changes_are_requested_by_line_and_outlast_a_reload(triago, bench, visit
     expect(page.get_by_label("What should change")).to_have_value("README, line 2: ")
     page.keyboard.type("say what")
     page.reload()
-    button(page, "Request changes").click()
+    with losing_replies(page, "**/request-changes?*") as doubt:
+        button(page, "Request changes").click()
+        expect(doubt).to_be_visible()
     expect(page.get_by_text("Sent back")).to_be_visible()
+    expect(page.get_by_label("What should change")).to_have_count(0)
     expect(button(page, "Merge")).to_have_count(0)
     assert triago.show(task_id)["comments"][-1]["body"].endswith("README, line 2: say what")
 

@@ -30,19 +30,25 @@ export function query(params) {
 
 // The pauses before a write is sent again, when no reply has come.
 const RESEND_MS = [300, 1200];
+const ASK_AGAIN_MS = 1000;
 // A person repeats one of these only because it seems to have failed, so it keeps its key until it is answered.
 // Any other write is meant anew each time, for the state that is then on screen.
 const ADDS_WORDS = /^\/tasks(\/[^/]+\/(comments|request-changes|unblock))?$/;
 const KEY_MS = 24 * 3600 * 1000;
 
 // How many writes are on their way.
-export const unanswered = signal(0);
+const unanswered = signal(0);
+// How many of those wait for the server to come back, and say whether they were done.
+export const inDoubt = signal(0);
+// Each is given a write's key and body before it is sent.
+export const beforeWrite = new Set();
 addEventListener("beforeunload", (event) => unanswered.peek() > 0 && event.preventDefault());
 
 // What the last write that succeeded was about. An error's `about` is of the same kind: cards' ids, or else a path.
 export const lastWritten = signal([]);
 
-// An error has `isUnknown` if the write may have been done all the same.
+// A write whose reply is lost ends only when the server has said how it went, so its caller goes on as after any other.
+// An error has `isUnknown` if not even the server can say.
 export async function request(method, path, { body, params, headers, keepalive } = {}) {
   const url = `${PREFIX}${path}?${query(params)}`;
   const init = {
@@ -53,9 +59,10 @@ export async function request(method, path, { body, params, headers, keepalive }
   };
   if (method === "GET") return answerOf(await exchange(url, init), {});
   const about = body?.ids ?? [decodeURIComponent(path.match(/^\/tasks\/([^/]+)/)?.[1] ?? path)];
-  const answer = answerOf(await writeOnce(url, init, ADDS_WORDS.test(path)), { about, isWrite: true });
-  // The page renews a card's grace by itself, which mends nothing.
-  if (!path.endsWith("/grace")) lastWritten.value = about;
+  // The page renews a card's grace by itself, which mends nothing, and the next renewal replaces one that is lost.
+  if (path.endsWith("/grace")) return answerOf(await exchange(url, init), {});
+  const answer = answerOf(await writeOnce(url, init, body, ADDS_WORDS.test(path)), { about, isWrite: true });
+  lastWritten.value = about;
   return answer;
 }
 
@@ -73,21 +80,38 @@ async function exchange(url, init) {
   }
 }
 
-async function writeOnce(url, init, keepsKey) {
+const pause = (ms) => new Promise((later) => setTimeout(later, ms));
+
+async function writeOnce(url, init, body, keepsKey) {
   const content = keepsKey && url + init.body;
   const key = keptKeys()[content]?.key ?? crypto.getRandomValues(new BigUint64Array(2)).join("-");
   init.headers["Idempotency-Key"] = key;
   keepKey(content, { key, until: Date.now() + KEY_MS });
+  for (const listener of beforeWrite) listener(key, body);
   unanswered.value++;
   let reply = await exchange(url, init);
-  for (const pause of RESEND_MS) {
+  for (const ms of RESEND_MS) {
     if (reply) break;
-    await new Promise((later) => setTimeout(later, pause));
+    await pause(ms);
     reply = await exchange(url, init);
   }
-  unanswered.value--;
   // A restarted server has another token, and tells nothing of the write until the page has signed in again.
   if (reply && reply.status !== 401) keepKey(content, undefined);
+  reply ??= await replyTo(key);
+  unanswered.value--;
+  return reply;
+}
+
+// What the server answered to a write. It is only asked, since a write that never arrived may not be wanted by now.
+export async function replyTo(key) {
+  const ask = () => exchange(`${PREFIX}/replies/${key}`, { headers: { Authorization: `Bearer ${token()}` } });
+  let reply = await ask();
+  if (!reply) {
+    inDoubt.value++;
+    while (!(reply = await ask())) await pause(ASK_AGAIN_MS);
+    inDoubt.value--;
+  }
+  if (reply.status < 300) keepKey(Object.entries(keptKeys()).find(([, kept]) => kept.key === key)?.[0], undefined);
   return reply;
 }
 
@@ -105,10 +129,7 @@ function keepKey(content, kept) {
 }
 
 function answerOf(reply, { about, isWrite }) {
-  if (!reply) {
-    const message = `The server cannot be reached${isWrite ? ", so it is not known whether this was done" : ""}.`;
-    throw Object.assign(new Error(message), { about, isCutOff: true, isUnknown: isWrite });
-  }
+  if (!reply) throw Object.assign(new Error("The server cannot be reached."), { isCutOff: true });
   const { status, answer } = reply;
   signedOut.value = status === 401;
   if (status < 300) return answer;

@@ -1,12 +1,15 @@
 // Unsent words outlive a closed drawer, a reload and a restart of the server, and are the same in every tab.
 import { signal, useEffect, useLayoutEffect, useState } from "../vendor/ui.js";
-import { request, taskPath } from "./api.js";
+import { beforeWrite, replyTo, request, taskPath } from "./api.js";
+import { endedEarlier } from "./jobs.js";
 import { refresh } from "./live.js";
 import { boardSlug } from "./route.js";
 
 const GRACE_RENEWAL_MS = 10_000;
 const drafts = new Map();
 const saves = new Set();
+// The drafts that are being sent.
+const sending = new Set();
 
 addEventListener("storage", ({ key, newValue }) => {
   if (drafts.has(key)) drafts.get(key).words.value = JSON.parse(newValue);
@@ -19,16 +22,41 @@ export function draftOf(name) {
     const words = signal(JSON.parse(localStorage.getItem(key)));
     const save = (value) => {
       words.value = value || null;
-      try {
-        if (value) localStorage.setItem(key, JSON.stringify(value));
-        else localStorage.removeItem(key);
-      } catch {
-        // The browser's storage is full. The words last as long as the page.
-      }
+      keep(key, value);
     };
-    drafts.set(key, { words, save, boxes: signal(0) });
+    drafts.set(key, { words, save, boxes: signal(0), receipt: `sent:${key}` });
+    settle(drafts.get(key), boardSlug.peek());
   }
   return drafts.get(key);
+}
+
+function keep(key, value) {
+  try {
+    if (value) localStorage.setItem(key, JSON.stringify(value));
+    else localStorage.removeItem(key);
+  } catch {
+    // The browser's storage is full. The words last as long as the page.
+  }
+}
+
+// A draft's receipt names the write that carries its words, since the page may be gone before that write ends.
+beforeWrite.add((key, body) => {
+  const texts = Object.values(body ?? {}).filter((value) => typeof value === "string");
+  for (const { receipt, typed } of sending)
+    if (texts.some((text) => `\n${text.trim()}`.endsWith(`\n${typed.trim()}`))) keep(receipt, { key, typed });
+});
+
+// Forgets the words that an earlier page sent, if they were taken.
+async function settle({ words, save, receipt }, board) {
+  const sent = localStorage.getItem(receipt);
+  if (!sent) return;
+  const { key, typed } = JSON.parse(sent);
+  const { status, answer } = await replyTo(key);
+  if (status === 401) return;
+  const outcome = status === 202 ? (await endedEarlier(answer, board)).answer : status < 300 && answer;
+  const isTaken = outcome && (outcome.results ?? [outcome]).every(({ ok }) => ok !== false);
+  if (isTaken && words.peek() === typed) save(null);
+  if (localStorage.getItem(receipt) === sent) keep(receipt, null);
 }
 
 export function useDraft(name) {
@@ -44,15 +72,19 @@ export function useDraft(name) {
 
 // Gives `send` a draft's words, and forgets them only once it has taken them.
 export async function sendDraft(name, send) {
-  const { words, save, boxes } = draftOf(name);
+  const { words, save, boxes, receipt } = draftOf(name);
   const typed = words.peek();
+  const sent = { receipt, typed };
+  if (typed?.trim()) sending.add(sent);
   // Words that are on their way are not shown as left over.
   boxes.value++;
   try {
     const answer = await send(typed?.trim() ? typed : "");
     if (answer && words.peek() === typed) save(null);
+    if (answer) keep(receipt, null);
     return answer;
   } finally {
+    sending.delete(sent);
     boxes.value--;
   }
 }

@@ -56,6 +56,12 @@ export function ended({ id }) {
   });
 }
 
+// The same for a job that an earlier page started, which may not be listed yet.
+export async function endedEarlier(job, board) {
+  await loadBoard(board);
+  return ended(job);
+}
+
 async function change(method, path, options, findAnswer) {
   try {
     return await request(method, path, options);

@@ -1,7 +1,7 @@
 // Triage of a backlog: the suggestions in the order in which to do the work, and one key for each decision.
 import { html, icons, useEffect, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
 import { taskPath } from "../api.js";
-import { useDraft } from "../draft.js";
+import { sendDraft, useDraft } from "../draft.js";
 import { Markdown } from "../drawer/markdown.js";
 import { counted, number, unmasked } from "../format.js";
 import { useResource } from "../live.js";
@@ -25,7 +25,7 @@ export default function BacklogView() {
   const { data, error } = useResource("/triage", wanted, { rest: 500 });
   const [chosenId, choose] = useState(null);
   const [most, setMost] = useState(ROWS_A_PAGE);
-  const { waiting, unsaved, last, make, undo } = useDecisions(data?.cards, choose);
+  const { waiting, unsaved, last, news, make, undo } = useDecisions(data?.cards, choose);
   // If the chosen card leaves by another hand, none takes its place: the next key was meant for that card.
   const position = chosenId === null ? 0 : (waiting?.findIndex((card) => card.id === chosenId) ?? 0);
   const current = waiting?.[position];
@@ -42,7 +42,7 @@ export default function BacklogView() {
   useKeys({ j: step(1), ArrowDown: step(1), k: step(-1), ArrowUp: step(-1), u: undo });
   function onDecide(...decision) {
     choose((waiting[position + 1] ?? waiting[position - 1])?.id ?? null);
-    make(current, ...decision);
+    return make(current, ...decision);
   }
   const shown = waiting?.slice(0, Math.max(most, position + 10));
   return html`
@@ -122,7 +122,7 @@ export default function BacklogView() {
       }
       <div class="backlog-foot">
         <span class="grow clamp muted" role="status">
-          ${unsaved ? `Saving ${counted(unsaved, "decision")}…` : (last?.said ?? "J and K move between cards.")}
+          ${unsaved ? `Saving ${counted(unsaved, "decision")}…` : (news ?? "J and K move between cards.")}
         </span>
         <${Keyed} letter="U" disabled=${!last} onClick=${undo}>Undo<//>
       </div>
@@ -150,7 +150,7 @@ function Detail({ suggestion, onDecide }) {
   const shown = { [id]: suggestion.digest };
 
   const close = (said, more, verb = "close") =>
-    onDecide(verb, said, { reason: reason ?? "", ...more }, () => setReason(null));
+    sendDraft(`${id}:closing`, (typed) => onDecide(verb, said, { reason: typed, ...more }));
   const asDuplicate = original && `Closed ${named} as a duplicate of “${original.title}”.`;
   const decline = () => close(`Declined ${named}.`);
   const dismiss = () => onDecide("dismiss", `Dismissed the suggestion for ${named}.`, { shown });

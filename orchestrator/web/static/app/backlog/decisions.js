@@ -5,7 +5,8 @@ import { refresh } from "../live.js";
 import { boardSlug } from "../route.js";
 import { toastError, toastProblem } from "../ui/toasts.js";
 
-// The outcome has `isDone` or `isRefused`, or neither if the request failed. `remarks` is what else there is to tell.
+// The outcome has `isDone`, `isRefused` or `isUnknown`, or none if the request failed.
+// `remarks` is what else there is to tell.
 export async function decide(verb, id, more = {}, board = boardSlug.peek()) {
   try {
     // With `keepalive`, the browser delivers it although the page is reloaded.
@@ -17,7 +18,7 @@ export async function decide(verb, id, more = {}, board = boardSlug.peek()) {
     return { isDone: ok, isRefused: !ok, remarks: [...start, ...kept] };
   } catch (error) {
     toastError(error);
-    return {};
+    return { isUnknown: error.isUnknown };
   } finally {
     refresh();
   }
@@ -43,15 +44,18 @@ export function useDecisions(cards, onBack) {
     forget((one) => one.hasLeft && listed.has(one.id));
   }, [cards]);
 
-  function make({ id }, verb, said, more, onDone) {
-    const decision = { id };
-    decision.sent = decide(verb, id, more, state.board).then(({ isDone, remarks }) => {
-      if (!isDone) return forget((one) => one === decision);
-      update(decision, { said: [said, ...remarks].join(" ") });
-      onDone?.();
+  // Resolves to whether it was done. One that may have been stays the last, so that Undo reaches no other card.
+  function make({ id, title }, verb, said, more) {
+    const decision = { id, title };
+    decision.sent = decide(verb, id, more, state.board).then(({ isDone, isUnknown, remarks }) => {
+      if (isDone) update(decision, { said: [said, ...remarks].join(" ") });
+      else if (isUnknown) update(decision, { isUnknown, said: `It is not known whether “${title}” was decided.` });
+      else forget((one) => one === decision);
+      return isDone;
     });
     state.made = [...state.made.filter((one) => one.id !== id), decision];
-    redraw({});
+    update(state, { undone: null });
+    return decision.sent;
   }
   // The key chooses the decision. If its undo fails, it is the last one still, and no later key takes back another.
   function undo() {
@@ -61,12 +65,15 @@ export function useDecisions(cards, onBack) {
     state.undoing = Promise.all([state.undoing, decision.sent]).then(async () => {
       if (!decision.isUndoing || !state.made.includes(decision)) return;
       const { isDone, isRefused } = await decide("undo", decision.id, {}, state.board);
+      state.undone = isDone && `Took back the decision on “${decision.title}”.`;
       if (isDone || isRefused) forget((one) => one === decision);
       if (isDone) onBack(decision.id);
       else for (const one of state.made) update(one, { isUndoing: false });
     });
   }
-  const leaving = new Set(state.made.filter((one) => !one.hasLeft).map((one) => one.id));
+  const leaving = new Set(state.made.filter((one) => !one.hasLeft && !one.isUnknown).map((one) => one.id));
   const unsaved = state.made.filter((one) => !one.said || one.isUndoing).length;
-  return { waiting: cards?.filter((card) => !leaving.has(card.id)), unsaved, last: state.made.at(-1), make, undo };
+  const last = state.made.at(-1);
+  const news = state.undone ? `${state.undone}${last ? ` Before that: ${last.said}` : ""}` : last?.said;
+  return { waiting: cards?.filter((card) => !leaving.has(card.id)), unsaved, last, news, make, undo };
 }

@@ -1,6 +1,6 @@
 import { html, icons, useState } from "../../vendor/ui.js";
 import { request, taskPath } from "../api.js";
-import { draftOf, unsentOn, useDraft, useField, useGrace } from "../draft.js";
+import { draftOf, sendDraft, unsentOn, useDraft, useField, useGrace } from "../draft.js";
 import { unmasked } from "../format.js";
 import { Button, Form, Notice, TextArea } from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
@@ -82,11 +82,9 @@ export function Title({ task }) {
 
 // One box and one button, whose words are kept until they have been taken.
 export function Reply({ task, name, label, action, icon, primary, mayBeEmpty, isLong, disabled, onSend }) {
-  const [text, setText, clear] = useDraft(`${task.id}:${name}`);
+  const [text, setText] = useDraft(`${task.id}:${name}`);
   useGrace(task, Boolean(text) && name === "comment");
-  async function submit() {
-    if (!disabled && (mayBeEmpty || text?.trim()) && (await onSend(text ?? ""))) clear(text);
-  }
+  const submit = () => !disabled && (mayBeEmpty || text?.trim()) && sendDraft(`${task.id}:${name}`, onSend);
   return html`
     <${Form} class="reply" onSubmit=${submit}>
       <${TextArea}

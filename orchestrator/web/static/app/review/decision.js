@@ -16,13 +16,13 @@ export function Decision({ review, showLatest }) {
   const { task, base, commit, merged_into: mergedInto, landing } = review;
   const [squash, setSquash] = useState(localStorage.getItem("squash") === "true");
   const [draft, setDraft] = useState(false);
-  const [isSentBack, setSentBack] = useState(false);
+  const [sentBack, setSentBack] = useState(null);
   const job = landingJobOf(task.id);
   const isBusy = job?.state === "running";
   const unsent = draftOf(`${task.id}:changes`).words.value?.trim();
 
   // A commit to merge means that the work has come back.
-  useEffect(() => void (commit && setSentBack(false)), [commit]);
+  useEffect(() => void (commit && setSentBack(null)), [commit]);
 
   const land = (verb, body) => startJob(taskPath(task.id, `/${verb}`), { commit, squash, ...body });
   function agreesToLand(title, action, sentences) {
@@ -56,7 +56,7 @@ export function Decision({ review, showLatest }) {
   }
   async function requestChanges(body) {
     const sent = await act(task.id, "request-changes", { body });
-    if (sent) setSentBack(true);
+    if (sent) setSentBack({ commit });
     return sent;
   }
 
@@ -90,7 +90,8 @@ export function Decision({ review, showLatest }) {
       return html`
         <${JobNotice} job=${job} failed=${failureOf} actions=${waysOut} />
       `;
-    if (isSentBack)
+    // After a lost reply, the work may be back before the page learns that it was sent.
+    if (sentBack && (!commit || commit === sentBack.commit))
       return html`
         <${Notice} tone="success" icon=${icons.CircleCheck} title="Sent back">
           An agent gets your words, and changes this branch.

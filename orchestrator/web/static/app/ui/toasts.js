@@ -1,5 +1,5 @@
 import { effect, html, icons, signal } from "../../vendor/ui.js";
-import { lastWritten } from "../api.js";
+import { inDoubt, lastWritten } from "../api.js";
 import { capital } from "../format.js";
 import { connected } from "../live.js";
 import { linkProps, route } from "../route.js";
@@ -8,7 +8,7 @@ import { Button, Icon, Message } from "./controls.js";
 const SHOWN_MS = 6000;
 const UNDO_MS = 20_000;
 const MOST = 4;
-const IN_DOUBT = "The server is back, and the page is current. Look whether your last change was made.";
+const IN_DOUBT = "The server cannot be reached, so it is not known whether this was done. The page keeps asking.";
 const toasts = signal([]);
 
 const remove = (isGone) => void (toasts.value = toasts.peek().filter((one) => !isGone(one)));
@@ -34,13 +34,8 @@ effect(() => {
   remove((one) => one.failed && one.about.some((subject) => written.includes(subject)));
 });
 
-// Once the server is back, a read needs no more words. A write is still in doubt.
-effect(() => {
-  if (!connected.value) return;
-  const inDoubt = toasts.peek().find((one) => one.isCutOff && one.about[0]);
-  remove((one) => one.isCutOff);
-  if (inDoubt) toast(IN_DOUBT, { failed: true, about: inDoubt.about });
-});
+effect(() => void (connected.value && remove((one) => one.isCutOff)));
+effect(() => (inDoubt.value ? toast(IN_DOUBT, { failed: true }) : remove((one) => one.text === IN_DOUBT)));
 
 // `Remedies` is passed in, since its buttons make toasts of their own. `children` are more toasts.
 export function Toasts({ Remedies, children }) {
