@@ -321,14 +321,14 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
         elif results.base(workspace):
             work = finished_work(results.board, results.store, task, results)
             yield from map(str, work.notes())
-            if doubt_in(work.checks):
-                yield from (f"{one}." for one in work.checks if one.problem or not one.has_run)
             if fault := work.fault:
                 yield f"It cannot be merged: {fault.splitlines()[0]}"
                 yield how_to_resolve(task.id).advice
             else:
                 if why := work.set_aside:
                     yield why[0].upper() + why[1:]
+                else:
+                    yield from (f"{one}." for one in work.checks if one.problem or not one.has_run)
                 yield Remedy("merge", (task.id,), f"--commit {commit[:12]}", f"To merge it into {name}").advice
         else:
             _check_is_whole(results, task, workspace, commit)
