@@ -161,8 +161,11 @@ def test_only_the_commits_that_were_shown_are_merged(triago, bench, repository, 
     expect(page.locator("dialog")).to_contain_text(re.compile("Merge 3 results into main.*it is on hold", re.DOTALL))
     check_looks(page, "merge-all", "dialog")
     gain_a_commit(second, "unseen")
+    # From here on the queue's rest between two requests lasts for ever, so only the job's end can renew it.
+    page.evaluate("() => { const set = setTimeout; window.setTimeout = (call, ms) => ms >= 2000 || set(call, ms) }")
     button(page.locator("dialog"), "Merge all").press("Enter")
     expect(page.get_by_role("alert")).to_contain_text(re.compile("2 of 3.*changed since you reviewed it"))
+    expect(page.locator(".inbox-row strong")).to_have_text(["b"])
     check_looks(page, "merge-all-left", ".inbox-row")
     assert [name for name in ("a", "unread", "b", "unseen", "c") if (repository / name).exists()] == [
         "a",

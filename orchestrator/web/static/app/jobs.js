@@ -1,11 +1,12 @@
 // Long work, such as a merge or a plan. The server does it, and the page only shows what the server says of it.
 import { computed, effect, signal } from "../vendor/ui.js";
 import { lastWritten, request, signedOut, taskPath } from "./api.js";
-import { onRefresh, refresh } from "./live.js";
+import { onRefresh, refresh, spaced } from "./live.js";
 import { boardSlug } from "./route.js";
 import { toastError } from "./ui/toasts.js";
 
 const POLL_MS = 500;
+const REST_MS = 200;
 
 // Those of the board on screen, and of any other on which this page has seen one. Each has its `board`.
 const known = signal([]);
@@ -35,8 +36,9 @@ export async function startJob(path, body = {}, params = {}) {
   starts++;
   watched.add(job.id);
   // The list may know already that it has ended.
-  if (!known.peek().some(({ id }) => id === job.id))
-    show((old) => old.board === board && subjectOf(old) === subjectOf(job), [job]);
+  const listedJob = known.peek().find(({ id }) => id === job.id);
+  if (!listedJob) show((old) => old.board === board && subjectOf(old) === subjectOf(job), [job]);
+  else if (!runs(listedJob)) refresh({ atOnce: true });
   load();
   return job;
 }
@@ -80,23 +82,21 @@ function show(isReplaced, newer) {
   const started = newer.filter((job) => !before.some(({ id }) => id === job.id));
   if (started.length) lastWritten.value = started.map((job) => job.task_id ?? pathOf(job));
   if (JSON.stringify(after) !== JSON.stringify(before)) known.value = after;
+  // A job's result is shown together with what it has changed.
+  if (before.some((job) => runs(job) && !runs(after.find(({ id }) => id === job.id)))) refresh({ atOnce: true });
 }
 
-let [isLoading, isWanted, starts] = [false, false, 0];
+let starts = 0;
+let poll;
 
-// Progress is no write to the board, so it is asked for while anything runs.
-async function load() {
-  isWanted = true;
-  if (isLoading) return;
-  isLoading = true;
-  while ((isWanted || known.peek().some(runs)) && !signedOut.peek()) {
-    isWanted = false;
-    const others = known.peek().filter((job) => runs(job) || job.state === "failed");
-    for (const board of new Set([boardSlug.peek(), ...others.map((job) => job.board)])) await loadBoard(board);
-    await new Promise((later) => setTimeout(later, POLL_MS));
-  }
-  isLoading = false;
-}
+const load = spaced(async () => {
+  clearTimeout(poll);
+  if (signedOut.peek()) return;
+  const others = known.peek().filter((job) => runs(job) || job.state === "failed");
+  for (const board of new Set([boardSlug.peek(), ...others.map((job) => job.board)])) await loadBoard(board);
+  // A job's end is a write to the board, but its progress is none.
+  if (known.peek().some(runs)) poll = setTimeout(load, POLL_MS);
+}, REST_MS);
 
 async function loadBoard(board) {
   const startsBefore = starts;

@@ -9,8 +9,9 @@ const listeners = new Set();
 
 export const connected = signal(true);
 
-export function refresh() {
-  for (const listener of listeners) listener();
+// With `atOnce`, a view does not finish its rest first. That is for news that a person is waiting for.
+export function refresh({ atOnce } = {}) {
+  for (const listener of listeners) listener({ atOnce });
 }
 
 export const onRefresh = (listener) => listeners.add(listener);
@@ -40,6 +41,24 @@ export function stayCurrent() {
   document.addEventListener("visibilitychange", refresh);
 }
 
+// One run at a time, so that a burst of calls costs two and an old answer never replaces a newer one.
+export function spaced(work, rest) {
+  let [isBusy, isWanted, isUrgent, wake] = [false, false, false, () => {}];
+  return async ({ atOnce } = {}) => {
+    isWanted = true;
+    isUrgent ||= atOnce;
+    if (atOnce) wake();
+    if (isBusy) return;
+    isBusy = true;
+    while (isWanted) {
+      isWanted = isUrgent = false;
+      await work();
+      if (!isUrgent) await new Promise((done) => setTimeout((wake = done), rest));
+    }
+    isBusy = false;
+  };
+}
+
 const keyOf = (path, params) => JSON.stringify([path, params]);
 let askedAhead = new Map();
 
@@ -54,45 +73,38 @@ export async function askAhead(path, params = {}) {
 export const forgetAskedAhead = () => (askedAhead = null);
 
 // `every` is for what can change without a write to the board, such as a file. `rest` spaces out a costly request.
-export function useResource(path, params = {}, { every, rest = REST_MS } = {}) {
+// While `isHeld()`, the view keeps the answer that it has. Whoever ends that must call `refresh`.
+export function useResource(path, params = {}, { every, rest = REST_MS, isHeld } = {}) {
   const [state, setState] = useState(() => ({ data: askedAhead?.get(keyOf(path, params)) }));
-  const load = useRef(() => {});
+  const reload = useRef(() => {});
   useEffect(() => {
     if (!path) return setState({});
-    let [busy, wanted, gone] = [false, false, false];
+    let [hasAnswer, gone] = [false, false];
     let retry;
-    function askAgain() {
-      clearTimeout(retry);
-      retry = setTimeout(() => gone || whenSeen(), RECONNECT_MS);
-    }
-    load.current = async () => {
-      wanted = true;
-      // One request at a time, so that a burst of writes costs two and an old answer never replaces a newer one.
-      if (busy) return;
-      busy = true;
-      while (wanted && !gone) {
-        wanted = false;
-        const next = await request("GET", path, { params }).then(
-          (data) => ({ data, error: null }),
-          (error) => ({ error }),
-        );
-        if (!gone) setState((old) => ({ ...old, ...next }));
-        // No write will announce that the server, or its store, is back.
-        if (next.error && !(next.error.status < 500)) askAgain();
-        await new Promise((done) => setTimeout(done, rest));
+    const load = spaced(async () => {
+      if (gone || (hasAnswer && isHeld?.())) return;
+      const next = await request("GET", path, { params }).then(
+        (data) => ({ data, error: null }),
+        (error) => ({ error }),
+      );
+      if (!gone) setState((old) => ({ ...old, ...next }));
+      hasAnswer = !next.error;
+      // No write will announce that the server, or its store, is back.
+      if (next.error && !(next.error.status < 500)) {
+        clearTimeout(retry);
+        retry = setTimeout(whenSeen, RECONNECT_MS);
       }
-      busy = false;
-    };
-    const whenSeen = () => document.hidden || load.current();
-    listeners.add(whenSeen);
-    load.current();
+    }, rest);
+    const whenSeen = (how) => document.hidden || load(how);
+    listeners.add((reload.current = whenSeen));
+    load();
     return () => {
       gone = true;
       listeners.delete(whenSeen);
     };
   }, [path, JSON.stringify(params)]);
   useEffect(() => {
-    const timer = every && setInterval(() => document.hidden || load.current(), every);
+    const timer = every && setInterval(() => reload.current(), every);
     return () => clearInterval(timer);
   }, [every]);
   return state;
