@@ -1,5 +1,5 @@
 // Long work, such as a merge or a plan. The server does it, and the page only shows what the server says of it.
-import { computed, effect, signal } from "../vendor/ui.js";
+import { computed, effect, signal, useMemo } from "../vendor/ui.js";
 import { lastWritten, request, signedOut, taskPath } from "./api.js";
 import { onRefresh, refresh, spaced } from "./live.js";
 import { boardSlug } from "./route.js";
@@ -10,6 +10,8 @@ const REST_MS = 200;
 
 // Those of the board on screen, and of any other on which this page has seen one. Each has its `board`.
 const known = signal([]);
+// The paths of those that this page has asked for, until it has the reply.
+const asked = signal([]);
 // Those that this page has seen running.
 export const watched = new Set();
 
@@ -25,8 +27,25 @@ export const isRunning = (subject) => runs(jobOf(subject));
 const BATCH_PATHS = { merge_all: "/merge", assess: "/triage", investigate: "/triage/investigate" };
 const pathOf = ({ kind, task_id: id }) => (id ? taskPath(id, `/${kind}`) : BATCH_PATHS[kind]);
 
+// Whether the card is being merged or pushed, from the moment that this page asks for that. A view that runs git
+// holds off meanwhile, since it would slow that work.
+export function useIsLanding(id) {
+  const isAtWork = (kind) =>
+    asked.value.includes(taskPath(id, `/${kind}`)) || (isRunning(id) && jobOf(id).kind === kind);
+  return useMemo(() => computed(() => Boolean(id) && ["merge", "pr"].some(isAtWork)), [id]).value;
+}
+
 // Returns the job, or null after showing why there is none.
 export async function startJob(path, body = {}, params = {}) {
+  asked.value = [...asked.peek(), path];
+  try {
+    return await start(path, body, params);
+  } finally {
+    asked.value = asked.peek().filter((one) => one !== path);
+  }
+}
+
+async function start(path, body, params) {
   const [board, before] = [boardSlug.peek(), new Set(known.peek().map((job) => job.id))];
   // If only the reply was lost, the list of jobs has it.
   const listed = () => known.peek().find((job) => job.board === board && pathOf(job) === path && !before.has(job.id));

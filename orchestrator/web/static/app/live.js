@@ -73,22 +73,23 @@ export async function askAhead(path, params = {}) {
 export const forgetAskedAhead = () => (askedAhead = null);
 
 // `every` is for what can change without a write to the board, such as a file. `rest` spaces out a costly request.
-// While `isHeld()`, the view keeps the answer that it has. Whoever ends that must call `refresh`.
+// While `isHeld`, writes do not make it ask again, but `every` does.
 export function useResource(path, params = {}, { every, rest = REST_MS, isHeld } = {}) {
   const [state, setState] = useState(() => ({ data: askedAhead?.get(keyOf(path, params)) }));
   const reload = useRef(() => {});
+  const hold = useRef({});
+  hold.current.isOn = isHeld;
   useEffect(() => {
     if (!path) return setState({});
-    let [hasAnswer, gone] = [false, false];
+    let gone = false;
     let retry;
     const load = spaced(async () => {
-      if (gone || (hasAnswer && isHeld?.())) return;
+      if (gone) return;
       const next = await request("GET", path, { params }).then(
         (data) => ({ data, error: null }),
         (error) => ({ error }),
       );
       if (!gone) setState((old) => ({ ...old, ...next }));
-      hasAnswer = !next.error;
       // No write will announce that the server, or its store, is back.
       if (next.error && !(next.error.status < 500)) {
         clearTimeout(retry);
@@ -96,16 +97,23 @@ export function useResource(path, params = {}, { every, rest = REST_MS, isHeld }
       }
     }, rest);
     const whenSeen = (how) => document.hidden || load(how);
-    listeners.add((reload.current = whenSeen));
+    const onWrite = (how) => (hold.current.isOn ? (hold.current.hasMissed = true) : whenSeen(how));
+    reload.current = whenSeen;
+    listeners.add(onWrite);
     load();
     return () => {
       gone = true;
-      listeners.delete(whenSeen);
+      listeners.delete(onWrite);
     };
   }, [path, JSON.stringify(params)]);
   useEffect(() => {
     const timer = every && setInterval(() => reload.current(), every);
     return () => clearInterval(timer);
   }, [every]);
+  useEffect(() => {
+    if (isHeld || !hold.current.hasMissed) return;
+    hold.current.hasMissed = false;
+    reload.current({ atOnce: true });
+  }, [isHeld]);
   return state;
 }

@@ -1,5 +1,7 @@
 import { useMemo } from "../../vendor/ui.js";
+import { useIsLanding } from "../jobs.js";
 import { useResource } from "../live.js";
+import { route } from "../route.js";
 
 // The server gives each item a list of numbers to sort by.
 const byOrder = (first, second) => first.order.map((number, at) => number - second.order[at]).find(Boolean) ?? 0;
@@ -7,7 +9,8 @@ const byOrder = (first, second) => first.order.map((number, at) => number - seco
 // The board's inbox, and the finished work that is not merged. Only git knows of that, so it is asked for less often.
 export function useNeeds() {
   const inbox = useResource("/inbox", {}, { rest: 200 }).data;
-  const queue = useResource("/ready-to-merge", {}, { every: 30_000, rest: 2000 }).data;
+  const isHeld = useIsLanding(route.value.view === "review" && route.value.of);
+  const queue = useResource("/ready-to-merge", {}, { every: 30_000, rest: 2000, isHeld }).data;
   return useMemo(() => {
     const item = (one, link) => ({ ...one, need: one, link });
     const mergeQueue = queue?.merge_queue ?? { entries: [] };

@@ -2,7 +2,7 @@
 import { html, icons } from "../../vendor/ui.js";
 import { taskPath } from "../api.js";
 import { capital, counted, number } from "../format.js";
-import { jobOf } from "../jobs.js";
+import { jobOf, useIsLanding } from "../jobs.js";
 import { useResource } from "../live.js";
 import { linkProps } from "../route.js";
 import { Chip } from "../ui/badges.js";
@@ -13,11 +13,8 @@ export const shortCommit = (commit) => commit.slice(0, 7);
 export const sentence = (words) => capital(words).replace(/(?<![.!?])$/, ".");
 
 // A review takes a few dozen git commands, and a person can move a branch without writing to the board.
-// Those commands would slow the card's own merge or push, so they wait for its end.
-export function useReview(id) {
-  const isHeld = () => landingJobOf(id)?.state === "running";
-  return useResource(id && taskPath(id, "/review"), {}, { every: 15_000, rest: 2000, isHeld });
-}
+export const useReview = (id) =>
+  useResource(id && taskPath(id, "/review"), {}, { every: 15_000, rest: 2000, isHeld: useIsLanding(id) });
 
 export function LineCounts({ files }) {
   const [added, removed] = ["added", "removed"].map((side) => files.reduce((sum, file) => sum + file[side], 0));
