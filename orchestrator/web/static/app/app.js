@@ -3,7 +3,6 @@ import { signedOut } from "./api.js";
 import { BoardView } from "./board/board.js";
 import { BulkBar } from "./board/bulk.js";
 import { Header } from "./header.js";
-import { Inbox } from "./inbox.js";
 import { connected, useResource } from "./live.js";
 import { useNeeds } from "./review/queue.js";
 import { boardSlug, go, route } from "./route.js";
@@ -24,6 +23,7 @@ const DEFAULTS = {
 };
 
 const LAZY_VIEWS = {
+  inbox: "./inbox.js",
   settings: "./settings/settings.js",
   triage: "./backlog/backlog.js",
   review: "./review/review.js",
@@ -133,18 +133,14 @@ function Workspace({ boards }) {
           ${status.error?.status === 409 && status.error.message}
         <//>
         ${
-          view === "inbox"
+          Object.hasOwn(LAZY_VIEWS, view)
             ? html`
-                <${Inbox} ...${needs} />
+                <${Later} key=${view} path=${LAZY_VIEWS[view]} needs=${needs} />
               `
-            : Object.hasOwn(LAZY_VIEWS, view)
-              ? html`
-                  <${Later} key=${view} path=${LAZY_VIEWS[view]} />
-                `
-              : isSet &&
-                html`
-                  <${BoardView} />
-                `
+            : isSet &&
+              html`
+                <${BoardView} />
+              `
         }
       </main>
       <${BulkBar} />

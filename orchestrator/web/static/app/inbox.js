@@ -6,7 +6,7 @@ import { now } from "./state.js";
 import { Age } from "./ui/badges.js";
 import { Icon, Message } from "./ui/controls.js";
 
-export function Inbox({ items, mergeQueue, gaps }) {
+export default function Inbox({ needs: { items, mergeQueue, gaps } }) {
   // The most important come first, so only neighbours of one kind share a heading.
   const groups = [];
   for (const item of items ?? []) {

@@ -8,15 +8,22 @@ import { automation, byLanes, filters, preferences } from "./state.js";
 // After this long, the page is drawn without the answers that are missing.
 const PATIENCE_MS = 1000;
 
+const askForCards = () => route.value.view || askAhead("/columns", filters.value);
+
+// All in one round trip, unless the settings turn out to filter the cards.
 async function askForFirstView() {
-  const [boards, config] = await Promise.all([askAhead("/boards", { board: null }), askAhead("/config")]);
-  if (!boardSlug.value) go({ board: boards.current }, { replace: true });
-  preferences.value = config;
-  byLanes.value = config.lane_by_profile;
-  if (route.value.view) return;
+  const assumed = filters.value;
+  const settings = Promise.all([askAhead("/boards", { board: null }), askAhead("/config")]).then(([boards, config]) => {
+    if (!boardSlug.value) go({ board: boards.current }, { replace: true });
+    preferences.value = config;
+    byLanes.value = config.lane_by_profile;
+    return filters.value === assumed || askForCards();
+  });
   // What stands above the cards comes with them, or it would push them down under the pointer.
-  const [status] = await Promise.all([askAhead("/status"), askAhead("/project"), askAhead("/columns", filters.value)]);
-  automation.value = status;
+  const above = route.value.view
+    ? []
+    : [askAhead("/status").then((status) => (automation.value = status)), askAhead("/project")];
+  await Promise.all([settings, askForCards(), ...above]);
 }
 
 const code = Promise.all([import("./app.js"), import("./shortcuts.js"), import("./accidental-input.js")]);
