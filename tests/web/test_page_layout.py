@@ -27,6 +27,11 @@ def test_filters_are_in_the_address_and_a_cards_link_survives_signing_in(visit, 
     page.goto(f"{api.address}/#token={api.token}")
     expect(page.get_by_role("dialog")).to_contain_text("Nobody's")
 
+    api.create("Acme's", tenant="acme")
+    (team / "config.yaml").write_text("dashboard:\n  kanban:\n    default_tenant: acme\n")
+    page.goto(api.address)
+    expect(page.locator(".card-title")).to_have_text(["Acme's"])
+
 
 def test_messages_and_the_bulk_bar_cover_nothing_and_the_checklist_stays(visit, api):
     api.create("Idea", triage=True)
