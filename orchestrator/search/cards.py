@@ -9,7 +9,7 @@ first answer on a large board may build its index, so do not ask inside a write 
 
 import heapq
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -118,10 +118,13 @@ class Comparer:
         self._count = store.search.count()
         self._frequencies: dict[str, int] = {}
         self._rarity: dict[str, float] = {}
-        # The numbers of the cards that have each stem, and what each card's score is divided by for its length.
+        # Each card that is met gets the next place, since a list adds up scores much faster than a dict.
+        self._places: dict[int, int] = {}
+        # By place: the card's number, and what its score is divided by for its length.
+        self._numbers: list[int] = []
+        self._norms: list[float] = []
+        # The places of the cards that have each stem.
         self._postings: dict[str, list[int]] = {}
-        self._norms: dict[int, float] = {}
-        self._numbers: dict[int, int] = {}
         self._weighed: dict[int, _Weighed] = {}
         self._last: tuple[tuple[CardText, int], _Weighed, list[_Weighed]] | None = None
         self._top, self._run_by = cache(store.parts.top), cache(store.investigations.run_by)
@@ -190,19 +193,24 @@ class Comparer:
                 entries += self._frequencies[term]
                 asked.append(term)
         if unread := [term for term in asked if term not in self._postings]:
-            postings, lengths = self.store.search.postings(unread)
-            # With one object for each number, the sum below takes half the time.
-            self._postings |= {term: list(map(self._numbers.setdefault, one, one)) for term, one in postings.items()}
-            self._norms |= {number: math.sqrt(lengths[number] + 20) for number in lengths if number not in self._norms}
-        totals: defaultdict[int, float] = defaultdict(float)
+            self._read_postings(unread)
+        totals = [0.0] * len(self._numbers)
         for term in asked:
             weight = vector[term] * self._rarity[term]
-            for number in self._postings[term]:
-                totals[number] += weight
-        scores = list(map(truediv, totals.values(), map(self._norms.__getitem__, totals)))
-        least = min(heapq.nlargest(limit, scores), default=0.0)
-        best = [(score, number) for score, number in zip(scores, totals, strict=True) if score >= least]
+            for place in self._postings[term]:
+                totals[place] += weight
+        scores = list(map(truediv, totals, self._norms))
+        least = min(heapq.nlargest(limit, filter(None, scores)), default=math.inf)
+        best = [(score, number) for score, number in zip(scores, self._numbers, strict=True) if score >= least]
         return [number for _, number in sorted(best, reverse=True)[:limit]]
+
+    def _read_postings(self, terms: Sequence[str]) -> None:
+        postings, lengths = self.store.search.postings(terms)
+        for number in lengths.keys() - self._places.keys():
+            self._places[number] = len(self._numbers)
+            self._numbers.append(number)
+            self._norms.append(math.sqrt(lengths[number] + 20))
+        self._postings |= {term: list(map(self._places.__getitem__, numbers)) for term, numbers in postings.items()}
 
     def _numbered(self, numbers: Sequence[int]) -> list[_Weighed]:
         if len(self._weighed) > _MOST_KEPT:

@@ -60,7 +60,8 @@ class Ridge(Generic[Text]):
         of_shared, of_added = numpy.split(numpy.eye(1, len(texts), place)[0], [len(self._shared)])
         complement = self._penalised(_products_among([one.vector for one in further])) - products @ alone.T
         of_added = numpy.linalg.solve(complement, of_added - alone @ of_shared)
-        column = numpy.concatenate([self._inverse @ of_shared - of_added @ alone, of_added])
+        own = self._inverse[:, place] if text in self._places else 0
+        column = numpy.concatenate([own - of_added @ alone, of_added])
         found = list(zip(texts, (column / -column[place]).tolist(), strict=True))
         del found[place]
         return found
