@@ -24,6 +24,7 @@ from orchestrator.domain.pull import PULL_REQUEST_MOVES, PullRequestState
 from orchestrator.domain.run import OUTCOMES, RUN_MOVES, RunOutcome, RunPhase
 from orchestrator.domain.task import TRANSITIONS, Move, Status
 from orchestrator.domain.wait import Ender
+from orchestrator.home import Home
 from orchestrator.mcp import server
 from orchestrator.operations import assessing
 from orchestrator.providers import PROVIDERS
@@ -128,7 +129,7 @@ def providers():
 
 
 def routes():
-    schema = app.build_app(None, None).openapi()
+    schema = app.build_app(Home.locate(), None).openapi()
 
     def body_of(operation):
         body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
