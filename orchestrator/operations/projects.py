@@ -167,7 +167,7 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
 
         # This also shows at once that gh is missing or signed out.
         following = Following(project.tracked, tracker_of(Hubs(saved.board), project.tracked).newest_number())
-    staying = []
+    staying: list[Task] = []
     if project != old:
         create_board(home, actor, slug, workdir=repository)
         with saved.board.write() as store, store.transaction():
