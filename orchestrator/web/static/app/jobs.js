@@ -46,10 +46,8 @@ export async function startJob(path, body = {}, params = {}) {
 }
 
 async function start(path, body, params) {
-  const [board, before] = [boardSlug.peek(), new Set(known.peek().map((job) => job.id))];
-  // If only the reply was lost, the list of jobs has it.
-  const listed = () => known.peek().find((job) => job.board === board && pathOf(job) === path && !before.has(job.id));
-  const started = await change("POST", path, { body, params, headers: { Prefer: "respond-async" } }, listed);
+  const board = boardSlug.peek();
+  const started = await change("POST", path, { body, params, headers: { Prefer: "respond-async" } });
   if (!started) return null;
   const job = { ...started, board };
   starts++;
@@ -83,11 +81,12 @@ export async function endedEarlier(job, board) {
   return ended(job);
 }
 
-async function change(method, path, options, findAnswer) {
+async function change(method, path, options) {
   try {
     return await request(method, path, options);
   } catch (error) {
-    return (error.isUnknown && findAnswer?.()) || (toastError(error), null);
+    toastError(error);
+    return null;
   } finally {
     refresh();
   }
