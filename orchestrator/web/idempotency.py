@@ -41,12 +41,9 @@ async def first_reply(key: str, request: Request) -> Response:
 class Replies:
     def __init__(self, home: Home) -> None:
         self._home = home
+        self._folder = home.state_folder / "replies"
         self._turns = WeakValueDictionary[str, anyio.Lock]()
         self._swept_at = 0.0
-
-    @property
-    def _folder(self) -> Path:
-        return self._home.state_folder / "replies"
 
     @asynccontextmanager
     async def turn(self, key: str) -> AsyncIterator[Path]:
