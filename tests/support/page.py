@@ -31,8 +31,9 @@ def middle(locator):
 
 
 def drag(page, title, column):
-    # The checklist comes with the home's status, and moves the columns.
+    # The checklist and the notices come after the cards, and move the columns.
     expect(page.locator(".spend")).to_be_attached()
+    page.wait_for_load_state("networkidle")
     card(page, title).hover()
     page.mouse.down()
     page.mouse.move(**middle(page.locator(f"[data-column={column}]")), steps=8)
