@@ -98,7 +98,7 @@ def test_a_pull_requests_description_has_it(triago, runs, bench):
     task_id, board = bench.work(DELETES), Board.locate(Home.locate())
     with board.read() as store:
         work = finished_work(board, store, store.tasks.get(task_id))
-        assert f"## Proof\n\n``````text\n{REMOVED}" in description(store, work.task, str, work.proof)
+        assert f"## Proof\n\n``````text\n{REMOVED}" in description(work, str)
 
 
 def test_new_tests_prove_nothing_on_a_base_that_fails_by_itself(triago, inside, runs, bench):

@@ -6,10 +6,11 @@ import re
 import pytest
 
 from orchestrator.home import Home
+from orchestrator.landing.finished import finished_work
 from orchestrator.landing.pull_request import description
 from orchestrator.notify.notifier import Notifier
 from orchestrator.workspaces.outgoing import gate_for
-from tests.support.git import commit_files
+from tests.support.git import commit_files, sh
 from tests.support.inbox import receiving
 from tests.support.replies import SPEC, opinions, plan, task
 from tests.support.secrets import private_key, random_text, token
@@ -118,11 +119,12 @@ def test_a_projects_secrets_do_not_reach_a_chat(triago, project, api):
 
 
 @pytest.mark.one_quick_case
-def test_a_pull_requests_description_holds_no_secret(triago, board, project):
-    task_id = triago.create("Sync", "--workspace", "scratch", "--body", f"Reproduce with {token()}")
-    triago("complete", task_id, "--summary", f"Tested with {' and '.join(project)}")
+def test_a_pull_requests_description_holds_no_secret(bench, board, project):
+    task_id = bench.task("--body", f"Reproduce with {token()}")
+    sh(bench.start(task_id).path, "echo done > notes")
+    bench.report(task_id, flags=("--summary", f"Tested with {' and '.join(project)}"))
     with board.read() as store:
-        text = description(store, store.tasks.get(task_id), gate_for(board, store).mask)
+        text = description(finished_work(board, store, store.tasks.get(task_id)), gate_for(board, store).mask)
     assert "Reproduce with [secret]" in text and "Tested with [SHOP_TOKEN] and [DB_PASS]" in text
 
 
