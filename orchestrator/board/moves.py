@@ -100,6 +100,7 @@ def effects(store: Store, task: Task, route: Route) -> list[str]:
             Move.COMPLETE in steps and route.arrival == Status.DONE and store.links.dependants(task.id)
         ),
         "It is finished. In Triage, it may be planned and done again.": Move.RETHINK in steps and task.finished,
+        "It is finished. An agent may do it again, at the cost of another run.": is_queued_as_it_is and task.finished,
         "The subtasks that were archived with it return, and may start.": (
             is_queued_as_it_is and archived_with(store, task)
         ),

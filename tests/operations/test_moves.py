@@ -60,6 +60,7 @@ def check_move(board, store, card, target):
     happened = after.status, store.holds.has(card), had_proposal and not store.plans.proposal(card)
     assert happened == (route.arrival, was_held or route.holds, "proposal is dropped" in said), (before.status, target)
     assert after.status == target or route.detour in said.split("\n")
+    assert ("It is finished." in said) == (before.finished and not after.closed), (before.status, target)
 
 
 @pytest.mark.parametrize("circumstance", [None, add_prerequisite, add_plan, add_proposal, add_hold])

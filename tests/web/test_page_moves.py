@@ -15,7 +15,12 @@ def test_a_drop_on_todo_holds_only_what_would_start_and_only_until_the_next_move
     api.patch(waiter, status="done")
     api.post("/links", {"parent_id": idea, "child_id": waiter})
     page = visit()
+    drag(page, "Waiter", "ready")
+    expect(page.locator("dialog")).to_contain_text("An agent may do it again")
+    button(page.locator("dialog"), "Cancel").click()
+    assert api.tile(waiter)["status"] == "done"
     drag(page, "Waiter", "todo")
+    button(page.locator("dialog"), "Move").click()
     expect(card(page, "Waiter", "todo")).to_contain_text("Waits for Idea")
     drag(page, "Idea", "todo")
     button(page.locator("dialog"), "Hold").click()
