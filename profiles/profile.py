@@ -76,7 +76,11 @@ def seed_starters(root: Path) -> None:
         if not (root / "profiles").is_dir():
             raise
     else:
-        _write(root, DEFAULT, _DEFAULT_DESCRIPTION)
+        make_default_a_starter(root)
+
+
+def make_default_a_starter(root: Path) -> None:
+    _write(root, DEFAULT, _DEFAULT_DESCRIPTION)
 
 
 def is_starter(profile: Profile) -> bool:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.cli.arguments import Verbs, actor, board_of, interruptible, say_result, text_from, warn_of
 from orchestrator.cli.output import ProgressLine, ask, say, say_json, say_table, table, tally, warn
 from orchestrator.cli.profile import add_lane_flags, lane_fields
-from orchestrator.domain.problem import UsageError
+from orchestrator.domain.problem import Remedy, UsageError
 from orchestrator.home import Home, repository_here
 from prompts.overrides import BUILT_IN
 
@@ -91,11 +92,16 @@ def _init(args: argparse.Namespace) -> None:
 
     lane = lane_fields(args)
     board = create_board(Home.locate(), actor(), args.slug) if args.slug else board_of(args)
-    init(board, actor(), lane, add_starters=args.starters)
+    is_default_left = init(board, actor(), lane, add_starters=args.starters)
     planner = adopt_planner(board.home, actor(), args.agent or "")
     names = board.home.roster.names()
     facts = {"board": str(board.storage), "profiles": names} | ({"planner": planner} if planner else {})
     lines = [f"Board: {board.storage}", f"Profiles: {', '.join(names)}", *([f"Planner: {planner}"] if planner else [])]
+    if is_default_left:
+        given = {"--agent": args.agent, "--command": args.command, "--agent-args": args.agent_args}
+        flags = " ".join(f"{flag}={shlex.quote(value)}" for flag, value in given.items() if value is not None)
+        remedy = Remedy("profile set", (), f"default {flags}", "To change it too")
+        warn(f"The profile default was left as it is, since it may be Hermes's or your own. {remedy.advice}")
     lines.append('Next: triago plan "your idea", and triago serve to see the board and run the work')
     say_result(args, facts, "\n".join(lines))
 

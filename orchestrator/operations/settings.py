@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,42 @@ from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.store import backend_of
-from profiles.profile import NAME, add_missing_starters, is_starter
+from profiles.profile import DEFAULT, NAME, ProfileError, add_missing_starters, is_starter, make_default_a_starter
 from prompts.overrides import BUILT_IN
 
+# What a home holds if only Triago has used it. Hermes adds files of its own at its first run.
+_OWN_FILES = ("config.yaml", ".config.yaml.lock", ".env", "kanban", "kanban.db*", "profiles", "triago")
 
-def init(board: Board, actor: Actor, lane: Mapping[str, str | bool], *, add_starters: bool = False) -> None:
-    """Creates the home and the board. `lane` says what is to run the starter profiles' work."""
+
+def init(board: Board, actor: Actor, lane: Mapping[str, str | bool], *, add_starters: bool = False) -> bool:
+    """Creates the home and the board. `lane` says what is to run the starter profiles' work.
+
+    Returns whether the profile `default` was left with another lane, because it is the user's own or Hermes's.
+    """
     if add_starters or lane:
         require_person(actor, "change the profiles")
     with board.write():
         if add_starters or lane:
             add_missing_starters(board.home.root)
+        if lane and _is_default_unused(board.home):
+            make_default_a_starter(board.home.root)
     for profile in board.home.roster.all() if lane else ():
         if is_starter(profile):
             board.home.roster.update(profile.name, **lane)
+    return any(getattr(board.home.roster.get(DEFAULT), field) != value for field, value in lane.items())
+
+
+def _is_default_unused(home: Home) -> bool:
+    """The profile `default` is the home itself, so any file or setting that Triago does not know may be its agent's."""
+    from orchestrator.config import ConfigFile
+    from profiles import yaml_file
+
+    if not all(any(fnmatch(entry.name, own) for own in _OWN_FILES) for entry in home.root.iterdir()):
+        return False
+    try:
+        return yaml_file.read(home.root / "config.yaml").keys() <= ConfigFile.model_fields.keys()
+    except ProfileError:
+        return False
 
 
 def adopt_planner(home: Home, actor: Actor, agent: str) -> str:

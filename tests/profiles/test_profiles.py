@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 
 from tests.support.replies import said
@@ -26,6 +28,28 @@ def test_an_existing_home_gains_profiles_only_when_asked(triago, home):
     assert list(roster(triago)) == ["default"]
     triago("init", "--starters")
     assert list(roster(triago)) == STARTERS
+
+
+def test_init_gives_default_a_program_in_a_home_with_only_our_settings(triago, home):
+    home.mkdir()
+    (home / "config.yaml").write_text("kanban: {max_spawn: 2}")
+    triago("create", "Earlier")
+    for field, value in ("command", "sh /x.sh"), ("agent", "claude"):
+        assert "left as it is" not in triago("init", f"--{field}", value).err
+        assert roster(triago)["default"][field] == value
+
+
+@pytest.mark.parametrize(
+    ("file", "text"), [("SOUL.md", "Mine."), ("config.yaml", "toolsets: [web]"), ("profile.yaml", "description: Mine")]
+)
+def test_init_says_how_to_change_a_default_that_it_leaves(triago, home, file, text):
+    home.mkdir()
+    (home / file).write_text(text)
+    told = triago("init", "--command", "sh /x.sh").err
+    assert not roster(triago)["default"]["command"]
+    triago(*shlex.split(told.partition("To change it too: triago ")[2]))
+    assert roster(triago)["default"]["command"] == "sh /x.sh"
+    assert not triago("init", "--command", "sh /x.sh").err
 
 
 def test_an_untouched_starter_gives_way_once(triago):
