@@ -85,6 +85,7 @@ def test_a_refusal_offers_its_remedy_as_a_button(visit, api):
     expect(messages).to_contain_text("“Roof `a`”")
     expect(messages).not_to_contain_text("triago")
     button(messages, "Move to Ready").click()
+    button(page.locator("dialog"), "Move").click()
     expect(page.locator(".drawer-top")).to_contain_text("Ready")
 
 
