@@ -23,7 +23,11 @@ _SMALL_BOARD_BYTES = 200_000
 # While no event is logged, one connection looks for other changes at most this often.
 _FRESH_SECONDS = 2
 _WHOLE_TEXT = """t.id || ' ' || t.title || ' ' || COALESCE(t.body, '') || ' ' ||
-    COALESCE((SELECT STRING_AGG(tag, ' ') FROM triago_tags WHERE task_id = t.id), '')"""
+    COALESCE((SELECT STRING_AGG(tag, ' ') FROM triago_tags WHERE task_id = t.id), '') || ' ' ||
+    COALESCE((SELECT STRING_AGG(r.title || ' ' || COALESCE(r.body, ''), ' ')
+              FROM triago_revisions r WHERE r.task_id = t.id), '')"""
+# The wordings that a model replaced. They are in no index, where they would change every card's ranking as a duplicate.
+_ORIGINALS = "SELECT t.rowid, r.title, r.body FROM triago_revisions r JOIN tasks t ON t.id = r.task_id"
 _IS_TAGGED = "EXISTS (SELECT 1 FROM triago_tags WHERE task_id = t.id)"
 # Of a body, only the start says what a card is about. The rest is mostly logs and code.
 COMPARED_CHARACTERS = 4000
@@ -55,7 +59,9 @@ class Search:
         tags = self._db.column("SELECT DISTINCT tag FROM triago_tags") if "#" in typed else []
         query, conditions, values = parse(typed, tags), [], []
         if query.whole_words or query.partial_words:
-            condition, value = self._db.is_among("t.rowid", self._ask(lambda index: index.matching(query)))
+            found = {number for number, title, body in self._db.rows(_ORIGINALS) if query.has_its_words_in(title, body)}
+            found.update(self._ask(lambda index: index.matching(query)))
+            condition, value = self._db.is_among("t.rowid", list(found))
             conditions.append(condition)
             values.append(value)
         for meant in query.tags:

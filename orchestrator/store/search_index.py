@@ -99,6 +99,16 @@ class Query:
     # For each #tag, the board's tags that it may mean.
     tags: list[list[str]] = field(default_factory=list)
 
+    def has_its_words_in(self, title: str, body: str | None) -> bool:
+        """What `Index.matching` asks of a card, for a wording that is in no index."""
+        # Splitting a text into words is slow, and most texts lack even the letters.
+        letters = folded(f"{title} {body or ''}")
+        if not all(word in letters for word in self.whole_words | self.partial_words):
+            return False
+        text = _text(title, body, None, "")
+        beginnings = [f" {word}" for word in self.partial_words if len(word) < _SHORTEST_INFIX]
+        return all(part in text for part in [*(f" {word} " for word in self.whole_words), *beginnings, *self.phrases])
+
 
 def parse(typed: str, board_tags: list[str]) -> Query:
     query = Query()

@@ -11,6 +11,7 @@ import apsw
 import pytest
 
 from orchestrator.board.create import NewTask, create
+from orchestrator.domain.task import Author
 from orchestrator.store import search, search_index
 from orchestrator.store.tasks import TaskFilter
 from tests.support.workers import until
@@ -259,3 +260,13 @@ class TestTheIndexFile:
         assert titles(board, "menu") == {"Menu du café"}
         retitle(triago, ids["cafe"], "Zebra")
         assert (titles(board, "zebra"), triago.sql(ours)) == ({"Zebra"}, [])
+
+
+def test_a_rewritten_card_is_found_by_its_original_words(board, ids):
+    with board.write() as store, store.transaction():
+        for name, task_id in ids.items():
+            store.plans.keep_revision(store.tasks.get(task_id), Author())
+            store._db.update("tasks", task_id, title=name[::-1], body="Rewritten")
+    for typed, names in SEARCHES.items():
+        assert titles(board, typed) == {name[::-1] for name in names.split()}, typed
+    assert len(titles(board, "rewritten")) == len(ids)
