@@ -202,12 +202,12 @@ export function Section({ title, tools, children }) {
   `;
 }
 
-// The server writes commands between backticks.
+// The server writes commands between backticks. A title in quotes is the user's text, and keeps its own.
 export function Message({ text }) {
-  return text.split("`").map((part, index) =>
-    index % 2
+  return text.split(/(“[^”]*”|`[^`]*`)/).map((part, index) =>
+    index % 2 && part.startsWith("`")
       ? html`
-          <code>${part}</code>
+          <code>${part.slice(1, -1)}</code>
         `
       : part,
   );
