@@ -18,7 +18,7 @@ from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.waits import PULL_WAITS, first_wait
-from orchestrator.domain.landing import Land, LandingState
+from orchestrator.domain.landing import Land, Landing, LandingState
 from orchestrator.domain.merge_queue import UNMERGEABLE, Standing
 from orchestrator.domain.problem import TriagoError, WorkspaceError
 from orchestrator.domain.proof import Proof
@@ -186,7 +186,7 @@ class _Section:
                 line = replace(self._with_pull(task, pull), proof=proof, kind="merge")
                 report.ready_to_merge.append(self._placed(line))
                 continue
-            is_pushed = pull and store.landings.get(task.id, str(store.workspaces.of(task.id).head_commit)).pushed
+            is_pushed = pull and self._at_tip(task).pushed
             if landing and (landing.code in ("pull_request", "pushed") or (is_pushed and landing.code == "held")):
                 # Automation has no more to do with it.
                 landing = None
@@ -222,9 +222,14 @@ class _Section:
                 return self._finished(task, f"Its pull request can be opened once {pull.url} has landed", "pr")
         return None
 
+    def _at_tip(self, task: Task) -> Landing:
+        """The record for the branch as it is now, to which a person may have added commits."""
+        known = self.store.workspaces.of(task.id)
+        return self.store.landings.get(task.id, str(self._results[known.repository].tip(known)))
+
     def _with_pull(self, task: Task, pull: Pull) -> Line:
         known, landings = self.store.workspaces.of(task.id), self.store.landings
-        own = landings.get(task.id, str(known.head_commit))
+        own = self._at_tip(task)
         if pull.state == PullRequestState.MERGED and own.state == LandingState.MERGED:
             return self._finished(task, f"{pull.url} is merged, but your {known.base_branch} lacks it. Pull", "show")
         if pull.state == PullRequestState.MERGED and own.pushed:

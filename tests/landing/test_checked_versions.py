@@ -35,3 +35,12 @@ def test_a_later_commit_and_a_later_check_inherit_no_result(triago, project, ben
 
 def test_a_checks_own_edits_are_part_of_what_it_passed(triago, project, bench, api):
     assert outcomes(api, bench.work("touch new", "--check", "echo formatted > README")) == ["passed", "passed"]
+
+
+def test_status_compares_what_was_pushed_with_the_branchs_tip(triago, project, bench, hub):
+    task_id = bench.work("touch new")
+    for name in ("before", "after"):
+        commit_files(folder_of(triago, task_id), {name: ""})
+        assert ("latest changes are not in" in triago("status", "--full").out) == (name == "after")
+        triago("pr", task_id)
+        assert "Its pull request is" in triago("status", "--full").out
