@@ -78,6 +78,8 @@ class ProofRecord:
     start: str
     # None if the work touches no test.
     content: str | None
+    # The project's check when the proof was made. None if that was not recorded.
+    check_command: str | None = None
 
     @property
     def proof(self) -> Proof | None:

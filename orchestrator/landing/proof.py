@@ -24,14 +24,14 @@ def version_of(results: Results, workspace: Workspace) -> tuple[str, str] | None
 def proof_of(results: Results, task: Task, *, is_merged: bool = False) -> Proof | None:
     """For the work as it is now. None if it touches no test.
 
-    Work with no record, such as a person's later commit, has only its tests named. Only that needs more of git.
+    Work with no record, as after a person's commit or a new check, has only its tests named. That needs more of git.
     """
     workspace, proofs = results.store.workspaces.of(task.id), results.store.proofs
     if is_merged:
         return next((one.proof for one in proofs.of(task.id) if one.tip == results.tip(workspace)), None)
     if (version := version_of(results, workspace)) is None:
         return None
-    if record := proofs.find(task.id, *version):
+    if record := proofs.find(task.id, *version, results.store.project.of(workspace)):
         return record.proof
     return unanswered(suite_changes(results.git, *version), "not run on this version")
 

@@ -49,15 +49,17 @@ def prove(
     if (version := version_of(results, workspace)) is None:
         return None
     start, tip = version
+    project = store.project.of(workspace)
+    check = project.check if project else ""
 
     def record(proof: Proof | None) -> Proof | None:
         with store.transaction():
-            store.proofs.put(ProofRecord(task.id, tip, start, proof.stored() if proof else None))
+            store.proofs.put(ProofRecord(task.id, tip, start, proof.stored() if proof else None, check))
         return proof
 
-    if unless and (known := store.proofs.find(task.id, start, tip)):
+    if unless and (known := store.proofs.find(task.id, start, tip, project)):
         return known.proof
-    changes, project = suite_changes(results.git, start, tip), store.project.of(workspace)
+    changes = suite_changes(results.git, start, tip)
     if not (changes.files and project and project.check) or unless:
         reason = unless or ("they are in source files" if project and project.check else "no project check")
         return record(unanswered(changes, reason))

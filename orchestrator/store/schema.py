@@ -745,6 +745,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (platform, chat_id, thread_id))""",
         "ALTER TABLE triago_landings ADD COLUMN failed_command TEXT",
         "ALTER TABLE triago_check_results ADD COLUMN version TEXT",
+        "ALTER TABLE triago_proofs ADD COLUMN check_command TEXT",
         "ALTER TABLE triago_workspaces ADD COLUMN base_from TEXT",
         """UPDATE triago_workspaces SET base_from = 'project' WHERE EXISTS (SELECT 1 FROM triago_project p
             WHERE p.repository = triago_workspaces.repository AND p.base_branch = triago_workspaces.base_branch)""",

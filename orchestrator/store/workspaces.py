@@ -52,10 +52,11 @@ class Proofs(Statements):
     def of(self, task_id: str) -> list[ProofRecord]:
         return self._db.records(ProofRecord, "triago_proofs WHERE task_id = ?", task_id)
 
-    def find(self, task_id: str, start: str, tip: str) -> ProofRecord | None:
-        return self._db.record(
-            ProofRecord, "triago_proofs WHERE task_id = ? AND tip = ? AND start = ?", task_id, tip, start
-        )
+    def find(self, task_id: str, start: str, tip: str, project: Project | None) -> ProofRecord | None:
+        """What an earlier check gave says nothing of the project's present one."""
+        where = "task_id = ? AND tip = ? AND start = ?"
+        found = self._db.record(ProofRecord, f"triago_proofs WHERE {where}", task_id, tip, start)
+        return None if found and project and found.check_command not in (None, project.check) else found
 
     def put(self, record: ProofRecord) -> None:
         """A commit keeps only its last proof, which is the one that it lands with."""

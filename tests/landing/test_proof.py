@@ -218,3 +218,11 @@ def test_a_kill_during_the_extra_runs_loses_neither_report_nor_work(triago, runs
     shown = triago.show(task_id)
     assert (shown["latest_summary"], shown["task"]["result"]) == ("done", "The whole result")
     assert (answers(triago, task_id), (tmp_path / "agents").read_text()) == (expected, "\n")
+
+
+def test_a_new_check_inherits_no_answers(triago, runs, bench, api):
+    assert answers(triago, task_id := bench.work(FIXES)) == "yes yes"
+    triago("project", "--check", "false")
+    assert answers(triago, task_id) == "unknown unknown"
+    assert api.get(f"/tasks/{task_id}/review")["proof"]["base_tests_pass"]["answer"] == "unknown"
+    assert "The base's tests pass: unknown" in triago("status", "--full").out
