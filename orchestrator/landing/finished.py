@@ -10,7 +10,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.checks import commands_of, doubt_in
 from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
-from orchestrator.domain.landing import Landing, LandingState, Workspace
+from orchestrator.domain.landing import FROM_PROJECT, Landing, LandingState, Workspace
 from orchestrator.domain.problem import Conflict, Piece, Problem, Remedy, WorkspaceError, titled
 from orchestrator.domain.proof import Proof
 from orchestrator.domain.records import frozen
@@ -196,6 +196,8 @@ class Unmerged:
     faults: dict[str, str] = field(default_factory=dict)
     # Why a merge of several left it out, for those of `tasks` that have no fault.
     set_aside: dict[str, str] = field(default_factory=dict)
+    # What to do, for those of `tasks` whose base branch is gone.
+    stranded: dict[str, str] = field(default_factory=dict)
     # The commit that a merge would take, for those of `tasks` that have a base branch.
     commits: dict[str, str] = field(default_factory=dict)
     # For those of `tasks` whose present version has not passed all its checks.
@@ -216,6 +218,12 @@ def how_to_resolve(task_id: str) -> Remedy:
 
 def conflict_with(base: str, files: list[str]) -> str:
     return f"it conflicts with {base}{f' in {listed(files, _MOST_NAMED)}' if files else ''}."
+
+
+def _without_base(known: Workspace) -> str:
+    words = f"its base branch {known.base_branch} is gone. Make it again, or merge {known.branch} with git."
+    renamed = Remedy("project", rest="--base BRANCH", purpose="If it was renamed")
+    return f"{words} {renamed.advice}" if known.base_from == FROM_PROJECT else words
 
 
 def unmerged_work(board: Board, store: Store) -> Unmerged:
@@ -334,7 +342,11 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
             _check_is_whole(results, task, workspace, commit)
             if earlier := len(results.git.commits([str(workspace.base_commit)], [results.git.commit_of("HEAD")])):
                 yield f"A merge also brings the commits that it was built on, {earlier:,} of which {name} lacks."
-            yield f"It has no base branch, so merge it with git. Its work is on {workspace.branch}."
+            if workspace.separate_base_branch:
+                yield from (f"{one}." for one in checks_on(results, task, commit) if one.problem or not one.has_run)
+                yield f"It cannot be merged: {_without_base(workspace)}"
+            else:
+                yield f"It has no base branch, so merge it with git. Its work is on {workspace.branch}."
     except Conflict as objection:
         yield str(objection)
 
@@ -385,6 +397,10 @@ def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
     try:
         if not results.base(known):
             _check_is_whole(results, task, known, tip)
+            if known.separate_base_branch:
+                found.stranded[task.id] = _without_base(known)
+                if doubt := doubt_in(checks_on(results, task, tip)):
+                    found.doubts[task.id] = doubt
         else:
             work = finished_work(results.board, store, task, results)
             found.commits[task.id] = work.commit

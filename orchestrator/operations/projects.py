@@ -172,8 +172,8 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
         create_board(home, actor, slug, workdir=repository)
         with saved.board.write() as store, store.transaction():
             store.project.put(project)
-            if project.base != (old and old.base):
-                staying = project_base.follow(store, project)
+            if wanted.base or not old:
+                staying = project_base.follow(saved.board, store, project)
             if following:
                 store.sources.follow(following)
             if project.land != (old.land if old else Land.MANUAL):
@@ -185,6 +185,10 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
                 stop_waiting_for_base(store, task_id)
                 store.workspaces.update(task_id, red_base=None)
         polls.forget(saved.board)
+    elif wanted.base:
+        # The former base may have gone since the project left it.
+        with saved.board.write() as store, store.transaction():
+            staying = project_base.follow(saved.board, store, project)
     if staying:
         saved.warnings += _left_on_other_bases(saved.board, checkout.git, staying)
     if project.land not in (Land.MANUAL, old and old.land):

@@ -179,6 +179,10 @@ class _Section:
                 detail = late.sentence + (f". Its pull request {pull.url} is open" if pull else "")
                 needs[task.id] = replace(self._line(task, detail, "show"), proof=proof, kind="merge", code=late.code)
                 continue
+            if why := unmerged.stranded.get(task.id):
+                detail = "; ".join(filter(None, [unmerged.doubts.get(task.id), why.rstrip(".")]))
+                needs[task.id] = replace(self._line(task, detail, "diff"), proof=proof, kind="unmergeable")
+                continue
             landing = standing(self._results[store.workspaces.of(task.id).repository], task)
             # The daemon sends a pull request's conflict to its agent by itself.
             is_carried = pull and pull.number and landing and landing.code == "pull_request"

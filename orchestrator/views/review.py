@@ -119,10 +119,11 @@ class Queue:
 def queue(board: Board) -> Queue:
     with board.read() as store:
         found = finished.unmerged_work(board, store)
+        faults = found.faults | found.stranded
         ready = [
             _finished(store, task, "set_aside", why, found.commits.get(task.id))
             if (why := found.set_aside.get(task.id))
-            else _finished(store, task, "unmergeable", found.faults.get(task.id), found.commits.get(task.id))
+            else _finished(store, task, "unmergeable", faults.get(task.id), found.commits.get(task.id))
             for task in found.tasks
         ]
         behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]

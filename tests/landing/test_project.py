@@ -258,12 +258,38 @@ def test_cards_with_no_work_follow_the_projects_base(triago, project, bench, mod
     done, merged = (bench.work(f"touch {name}", task_id=triago.create(name)) for name in ("done", "merged"))
     bench.work("touch part", task_id=begun[1])
     triago("merge", merged)
-    sh(project, "git branch -m main trunk")
+    sh(project, "git branch trunk")
     said = triago("project", "--base", "trunk").err
     everyone = [fresh, chosen, *waiting, *begun, done]
     assert [one for one in everyone if worktree_of(triago, one)["base_branch"] == "trunk"] == [fresh, *waiting]
     assert [one for one in [*everyone, merged] if one in said] == [chosen, begun[0], done]
+    sh(project, "git checkout -q trunk; git branch -qD main")
+    said = triago("project", "--base", "trunk").err
+    assert [one for one in everyone if worktree_of(triago, one)["base_branch"] != "trunk"] == [chosen]
     assert "There is no branch main now" in said
     triago("edit", chosen, "--workspace", "worktree")
     for one in (fresh, chosen):
         assert "into trunk" in triago("merge", bench.work(f"touch {one}", task_id=one)).out
+
+
+def test_begun_cards_follow_a_renamed_base_that_has_their_start(triago, project, bench, api):
+    done = bench.work("touch done", task_id=triago.create("Done"))
+    folder = bench.start(running := triago.create("Running")).path
+    sh(project, "touch dropped; git add dropped; git commit -qm Dropped")
+    late = bench.work("touch late", task_id=triago.create("Late"))
+    sh(folder_of(triago, late), "touch more; git add more; git commit -qm More")
+    sh(project, "git reset -q --hard HEAD~; git branch -m main trunk")
+
+    def listed():
+        report = triago("status", "--json").json
+        return [{one["task_id"] for one in report[part]} for part in ("needs_you", "ready_to_merge")]
+
+    assert listed() == [{done, late}, set()]
+    assert late in triago("project", "--base", "trunk").err
+    sh(folder, "touch running"), bench.report(running)
+    assert listed() == [{late}, {done, running}]
+    assert [one["id"] for one in api.get("/ready-to-merge")["ready"] if one["group"] == "unmergeable"] == [late]
+    for said in (triago("status", "--full"), triago("diff", late)):
+        assert all(words in said.out + said.err for words in ("has not run", "its base branch main is gone"))
+    triago("merge", "--all")
+    assert [one for one in ("done", "running", "late", "dropped") if (project / one).exists()] == ["done", "running"]
