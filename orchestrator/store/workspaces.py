@@ -53,10 +53,12 @@ class Proofs(Statements):
         return self._db.records(ProofRecord, "triago_proofs WHERE task_id = ?", task_id)
 
     def find(self, task_id: str, start: str, tip: str, project: Project | None) -> ProofRecord | None:
-        """What an earlier check gave says nothing of the project's present one."""
+        """A pass holds only for the check that gave it. A lost test still counts, so a new check lets none land."""
         where = "task_id = ? AND tip = ? AND start = ?"
         found = self._db.record(ProofRecord, f"triago_proofs WHERE {where}", task_id, tip, start)
-        return None if found and project and found.check_command not in (None, project.check) else found
+        if found and project and found.check_command not in (None, project.check):
+            return found if found.proof and found.proof.loses_a_base_test else None
+        return found
 
     def put(self, record: ProofRecord) -> None:
         """A commit keeps only its last proof, which is the one that it lands with."""

@@ -226,3 +226,10 @@ def test_a_new_check_inherits_no_answers(triago, runs, bench, api):
     assert answers(triago, task_id) == "unknown unknown"
     assert api.get(f"/tasks/{task_id}/review")["proof"]["base_tests_pass"]["answer"] == "unknown"
     assert "The base's tests pass: unknown" in triago("status", "--full").out
+
+
+def test_a_new_check_lets_no_broken_test_through(triago, runs, bench):
+    task_id = bench.work(REWRITES)
+    triago("project", "--check", CHECK)
+    triago("merge", "--all", status=1)
+    assert (answers(triago, task_id), triago.show(task_id)["worktree"]["merged_into"]) == ("no yes", None)
