@@ -316,6 +316,10 @@ def merged_into(results: Results, task: Task) -> str | None:
     return results.target_name(known) if results.landing_of(known, commit) else None
 
 
+def _not_passed(checks: list[CheckStanding]) -> list[str]:
+    return [f"{one}." for one in checks if one.problem or not one.has_run]
+
+
 def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str) -> Iterator[str]:
     """Sentences about merging a finished task's work, the last of which may be the command for it."""
     name, root = results.target_name(workspace), _root_that_lands_it(results.store, task)
@@ -336,14 +340,14 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
                 if why := work.set_aside:
                     yield why[0].upper() + why[1:]
                 else:
-                    yield from (f"{one}." for one in work.checks if one.problem or not one.has_run)
+                    yield from _not_passed(work.checks)
                 yield Remedy("merge", (task.id,), f"--commit {commit[:12]}", f"To merge it into {name}").advice
         else:
             _check_is_whole(results, task, workspace, commit)
             if earlier := len(results.git.commits([str(workspace.base_commit)], [results.git.commit_of("HEAD")])):
                 yield f"A merge also brings the commits that it was built on, {earlier:,} of which {name} lacks."
             if workspace.separate_base_branch:
-                yield from (f"{one}." for one in checks_on(results, task, commit) if one.problem or not one.has_run)
+                yield from _not_passed(checks_on(results, task, commit))
                 yield f"It cannot be merged: {_without_base(workspace)}"
             else:
                 yield f"It has no base branch, so merge it with git. Its work is on {workspace.branch}."
